@@ -1,0 +1,1 @@
+"""Run the tool calls that a model proposes, each once."""
