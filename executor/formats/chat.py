@@ -1,0 +1,112 @@
+"""OpenAI Chat Completions, and the many APIs that copy it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from executor.calls import Answer, JsonObject, ProposedCall, ToolSpec
+from executor.formats import refusals, strict
+from executor.formats.decoding import encode
+from executor.formats.proposal import Draft, Proposal
+from executor.formats.shapes import as_list, as_object, without
+
+_GOOD_ENDINGS = {"tool_calls", "stop", "function_call"}
+_GOOD_ENDINGS |= {"tool_call", "tool_use", "end_turn", "stop_sequence", "eos", "eos_token"}  # other vendors' words
+# A router may say `tool_calls` and leave the model's own ending in `native_finish_reason`.
+_BAD_NATIVE_ENDINGS = {"length", "max_tokens", "max_output_tokens", "content_filter", "malformed_function_call"}
+
+
+def check_choice(choice: JsonObject) -> None:
+    refusals.check_ending("finish_reason", choice.get("finish_reason"), _GOOD_ENDINGS)
+    native = choice.get("native_finish_reason")
+    if isinstance(native, str) and native.lower() in _BAD_NATIVE_ENDINGS:
+        refusals.check_ending("native_finish_reason", native, ())
+
+
+def read(response: JsonObject, draft: Draft) -> Proposal:
+    found = []
+    for entry in as_list(response["choices"], "choices"):
+        choice = as_object(entry, "a choice")
+        refusals.check_no_error(choice)
+        if "finish_reason" in choice or "object" in response:
+            check_choice(choice)
+        found.append(as_object(choice.get("message"), "a choice's message"))
+    return read_one_of(found, draft)
+
+
+def read_one_of(choices: list[JsonObject], draft: Draft) -> Proposal:
+    if len(choices) > 1:
+        with_calls = [message for message in choices if message.get("tool_calls") or message.get("function_call")]
+        if len(with_calls) > 1:
+            raise refusals.ambiguous("several choices hold calls")
+        choices = with_calls or choices
+    if not choices or not choices[0]:
+        raise refusals.incomplete("it holds no message")
+    return read_message(choices[0], draft)
+
+
+def read_message(message: JsonObject, draft: Draft) -> Proposal:
+    entries = as_list(message.get("tool_calls"), "tool_calls")
+    rest = message.copy()
+    rest.pop("parsed", None)
+    if not entries and message.get("function_call"):
+        # The legacy form has no ID to answer, so it goes back as the tool call that replaced it.
+        entries = [{"function": rest.pop("function_call")}]
+    if rest.get("tool_calls") is not None:
+        del rest["tool_calls"]
+    output = draft.copy(rest)
+    output["role"] = output.get("role") or "assistant"
+    content = output.get("content")
+    if type(content) is list and entries and any(_is_type(part, "tool_use") for part in content):
+        raise refusals.ambiguous("the message holds calls in two formats")
+    if entries:
+        output["tool_calls"] = [_read_call(as_object(entry, "a tool call"), draft) for entry in entries]
+    return draft.finish("chat", [output], _text(content) or _text(output.get("refusal")))
+
+
+def _read_call(entry: JsonObject, draft: Draft) -> JsonObject:
+    kind = entry.get("type") or ("custom" if entry.get("custom") else "function")
+    if kind == "custom":
+        custom = as_object(entry.get("custom"), "a custom tool call")
+        output = draft.copy({**entry, "type": kind})
+        draft.custom_call(output, "id", custom.get("name"), custom.get("input"))
+        return output
+    if kind != "function":
+        return draft.copy(entry)  # hosted: the provider runs it
+    function = without(as_object(entry.get("function"), "a call's function"), "parsed_arguments")
+    output = draft.copy({**entry, "type": kind, "function": {**function, "arguments": None}})
+    output["function"]["arguments"] = draft.text_call(output, "id", function.get("name"), function.get("arguments"))
+    return output
+
+
+def _is_type(part: Any, kind: str) -> bool:
+    return type(part) is dict and part.get("type") == kind
+
+
+def _text(content: Any) -> str:
+    if type(content) is list:
+        return "".join(_text(part.get("text")) for part in content if _is_type(part, "text"))
+    return content if type(content) is str else ""
+
+
+def result(answer: Answer) -> JsonObject:
+    return {"role": "tool", "tool_call_id": answer.call.call_id, "content": answer.content}
+
+
+def group(results: Sequence[JsonObject]) -> Sequence[JsonObject]:
+    return results
+
+
+def rebuild(calls: Sequence[ProposedCall]) -> list[JsonObject]:
+    return [{"role": "assistant", "content": None, "tool_calls": [_entry(call) for call in calls]}]
+
+
+def _entry(call: ProposedCall) -> JsonObject:
+    arguments = call.arguments or {}
+    if call.custom:
+        custom = {"name": call.name, "input": arguments.get("input", "")}
+        return {"id": call.call_id, "type": "custom", "custom": custom}
+    return {"id": call.call_id, "type": "function", "function": {"name": call.name, "arguments": encode(arguments)}}
+
+
+def definitions(specs: Sequence[ToolSpec]) -> list[JsonObject]:
+    return [{"type": "function", "function": strict.openai_function(spec)} for spec in specs]
