@@ -1,0 +1,11 @@
+"""The Celery layer. The ledger is the truth; a message of ours only says where to look.
+
+Importing this package imports neither Celery nor any broker's client.
+"""
+
+from executor.broker.address import broker_kind
+from executor.broker.consumer import Consumer
+from executor.broker.protocol import DEFAULT_QUEUE, REJECTED_QUEUE
+from executor.broker.publisher import Publisher
+
+__all__ = ["DEFAULT_QUEUE", "REJECTED_QUEUE", "Consumer", "Publisher", "broker_kind"]
