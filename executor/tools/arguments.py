@@ -36,8 +36,9 @@ class Member:
 
 
 Members = Mapping[str, Member]
-# By `id`: the object (held, so that its id stays its own), its members and the keys that were sent for it.
-Sent = dict[int, tuple[Any, Members, Collection[str]]]
+# By `id`: the object (held, so that its id stays its own), its members, the keys that were sent for it,
+# and its fields before any validator of the whole object saw them.
+Sent = dict[int, tuple[Any, Members, Collection[str], Mapping[str, Any]]]
 
 
 def copy_json(value: Any) -> Any:
@@ -85,7 +86,7 @@ class Speller:
         if id(value) in self._sent:
             return self._record(*self._sent[id(value)])
         if type(value) in self._classes:  # a default, or a copy that a user's validator made
-            return self._record(value, self._classes[type(value)], None)
+            return self._record(value, self._classes[type(value)], None, {})
         if isinstance(value, Enum):
             return self.spell(value.value)
         if isinstance(value, Mapping):
@@ -99,20 +100,26 @@ class Speller:
             return full, explicit
         return self.spell(_simplify(value))
 
-    def _record(self, record: Any, members: Members, sent: Collection[str] | None) -> tuple[JsonObject, JsonObject]:
+    def _record(
+        self, record: Any, members: Members, sent: Collection[str] | None, before: Mapping[str, Any]
+    ) -> tuple[JsonObject, JsonObject]:
         state = record if isinstance(record, dict) else {name: getattr(record, name, None) for name in members}
-        full, explicit = {}, {}
+        full, explicit, derived, cleared = {}, {}, {}, False
         for name, item in state.items():
             member = members.get(name)
             key = member.key if member else name
             full[key], short = (item, item) if type(item) in SCALARS else self.spell(item)
-            if member and member.default:
-                if sent is not None and member.spellings.isdisjoint(sent):
-                    continue
-                if rank(full[key]) == rank(self.spell(member.default(state))[0]):
-                    continue
-            explicit[key] = short
-        return full, explicit
+            if member is None or member.default is None:
+                explicit[key] = short
+            elif sent is not None and member.spellings.isdisjoint(sent):
+                if item is not before.get(name, item):
+                    derived[key] = short
+            elif rank(full[key]) != rank(self.spell(member.default(state))[0]):
+                explicit[key] = short
+            elif item != before.get(name, item):
+                cleared = True
+        # A validator that cleared a field may have moved its value into one that was not sent.
+        return full, explicit | derived if cleared else explicit
 
     def _key(self, key: Any) -> str:
         spelled = self.spell(key)[0]

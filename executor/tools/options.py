@@ -101,7 +101,7 @@ class Options:
         return tuple(dict.fromkeys(value))
 
     def scope(self, option: str, arguments: Mapping[str, str]) -> tuple[str, ...]:
-        """Read `once_per` or `serialize_by`. `arguments` maps each spelling of an argument to its name in the schema."""
+        """Read `once_per` or `serialize_by`. `arguments` maps each name of an argument to the one in the schema."""
         names = self.names(option)
         for name in names:
             of_request = name in ("principal", "request_id") or (name.startswith("context.") and name != "context.")

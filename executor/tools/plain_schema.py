@@ -202,7 +202,7 @@ def _allows_extras(here: list[JsonObject]) -> bool:
 
 
 def _properties(here: list[JsonObject], key: str) -> list[Any]:
-    found = []
+    found: list[Any] = []
     for part in here:
         own = [node for pattern, node in part.get("patternProperties", {}).items() if _matches(pattern, key)]
         if key in part.get("properties", ()):

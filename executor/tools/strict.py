@@ -6,6 +6,7 @@ The user's own classes, and how they validate elsewhere, are left as they are.
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from enum import Enum
 from typing import Any
 
 from pydantic_core import core_schema
@@ -22,10 +23,8 @@ BRANCH = "<branch>"
 
 _LATEST = 0  # no object has this id
 _CHILDREN = ("schema", "items_schema", "values_schema", "arguments_schema", "steps", "definitions", "fields")
+# Only these: of any other type, pydantic's strict mode wants a Python object that JSON cannot hold.
 _STRICT = {"int", "float", "bool", "str"}
-# Pydantic's strict mode wants Python objects for these, which JSON cannot hold.
-_FROM_JSON = {"bytes", "decimal", "date", "time", "datetime", "timedelta", "uuid", "list", "tuple", "set"}
-_FROM_JSON |= {"frozenset", "dict", "model", "dataclass", "typed-dict", "model-fields"}
 _READERS: dict[str, Callable[[Any], Any]] = {
     "int": scalars.integer,
     "decimal": scalars.decimal,
@@ -56,14 +55,14 @@ class StrictSchema:
             return [self._rewrite(item) for item in original]
         if not isinstance(original, dict):
             return original
-        node = dict(original)
+        node: Node = dict(original)
         ref = node.pop("ref", None)
         for key in _CHILDREN:
-            if key == "fields" and isinstance(node.get(key), dict):
+            if key == "fields" and key in node and isinstance(node[key], dict):
                 node[key] = {name: self._rewrite(field) for name, field in node[key].items()}
             elif key in node:
                 node[key] = self._rewrite(node[key])
-        if node.get("type") in _STRICT | _FROM_JSON:
+        if "strict" in node or node.get("type") in _STRICT:
             node["strict"] = node["type"] in _STRICT
         if "config" in node:
             node["config"] = {**node["config"], "strict": False, "extra_fields_behavior": "forbid"}
@@ -72,20 +71,21 @@ class StrictSchema:
 
     def _tighten(self, node: Node, original: Node) -> Any:
         match node.get("type"):
-            case "float":
+            case "float" | "decimal":
                 node["allow_inf_nan"] = False
             case "default":
                 node["copy_default"] = True
             case "enum" | "literal":
                 options = node.get("members") or node["expected"]
-                if "cls" in node:
-                    options = node["cls"].__members__.values()
                 return core_schema.no_info_before_validator_function(scalars.choice(options), node)
             case "union":
                 choices = [choice[0] if isinstance(choice, tuple) else choice for choice in node["choices"]]
                 node["choices"] = [(self._rewrite(choice), BRANCH) for choice in choices]
             case "tagged-union":
-                node["choices"] = {tag: self._rewrite(choice) for tag, choice in node["choices"].items()}
+                node["choices"] = {
+                    tag.value if isinstance(tag, Enum) else tag: self._rewrite(choice)
+                    for tag, choice in node["choices"].items()
+                }
                 self.branches.update(tag for tag in node["choices"] if isinstance(tag, str))
             case "lax-or-strict":
                 return self._rewrite(node["strict_schema"])
@@ -115,8 +115,6 @@ class StrictSchema:
             case "generator":
                 raise ToolDefinitionError("an Iterable or Generator is checked only as it is read; use a list")
         reader = _READERS.get(node.get("type", ""))
-        if node.get("type") == "decimal":
-            node["allow_inf_nan"] = False
         return core_schema.no_info_before_validator_function(reader, node) if reader else node
 
     def _close(self, node: Node, members: Members) -> Any:
@@ -133,7 +131,10 @@ class StrictSchema:
                 value = {key: item for key, item in value.items() if item is not None or key not in absent}
             result = validate(value)
             keys = value if isinstance(value, dict) else members
-            SENT.get()[id(result) if is_result else _LATEST] = (result, members, keys)
+            if is_result:
+                SENT.get()[id(result)] = (result, members, keys, dict(result))
+            else:
+                SENT.get()[_LATEST] = (result, members, keys, dict(result[0]))
             return result
 
         return _wrap(read, node)
@@ -182,7 +183,7 @@ def _adopt_latest(instance: Any) -> Any:
     """An object is built straight after its fields are read, so the latest note is about it."""
     sent = SENT.get()
     if latest := sent.pop(_LATEST, None):
-        sent[id(instance)] = (instance, latest[1], latest[2])
+        sent[id(instance)] = (instance, *latest[1:])
     return instance
 
 
