@@ -58,8 +58,8 @@ class StrictSchema:
         node: Node = dict(original)
         ref = node.pop("ref", None)
         for key in _CHILDREN:
-            if key == "fields" and key in node and isinstance(node[key], dict):
-                node[key] = {name: self._rewrite(field) for name, field in node[key].items()}
+            if key == "fields" and isinstance(fields := node.get(key), dict):
+                node[key] = {name: self._rewrite(field) for name, field in fields.items()}
             elif key in node:
                 node[key] = self._rewrite(node[key])
         if "strict" in node or node.get("type") in _STRICT:
