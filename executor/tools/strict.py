@@ -96,7 +96,7 @@ class StrictSchema:
                 return _wrap(_unless_instance(python["cls"]), self._rewrite(node["json_schema"]))
             case "dict" if node.get("keys_schema", {}).get("type", "any") != "any":
                 # JSON keys are always text, so they are read laxly, and two may turn out to be one.
-                keys = self._definitions.get(node["keys_schema"].get("schema_ref"), node["keys_schema"])
+                keys = self._definitions.get(node["keys_schema"].get("schema_ref")) or node["keys_schema"]
                 node["keys_schema"] = {key: value for key, value in keys.items() if key != "ref"} | {"strict": False}
                 return _wrap(_distinct_keys, node)
             case "model-fields" | "dataclass-args" | "typed-dict":
