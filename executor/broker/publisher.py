@@ -22,6 +22,8 @@ MOST_REFERENCES = 1000  # a woken worker looks at all that is due, so the rest n
 class Publisher:
     """Sends `executor.wake` from a background thread. What cannot be sent is dropped: workers find it in the ledger."""
 
+    _thread: threading.Thread | None
+
     def __init__(self, broker_url: str | None, database_url: Callable[[], str]) -> None:
         self._broker_url = broker_url
         self._database_url = database_url
@@ -64,7 +66,7 @@ class Publisher:
         self._changed = threading.Condition()
         self._closing = threading.Event()
         self._waiting: dict[str, list[str]] = {}
-        self._thread: threading.Thread | None = None
+        self._thread = None
         self._app: Application | None = None
         self._connection: Any = None
         self._declared: set[str] = set()
