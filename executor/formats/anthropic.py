@@ -37,6 +37,9 @@ def read_blocks(blocks: Sequence[Any], draft: Draft) -> Proposal:
             kept = draft.copy({**block, "input": None})
             kept["input"] = draft.object_call(kept, "id", block.get("name"), block.get("input"))
             content.append(kept)
+        elif kind in (None, "function_call", "tool_call", "tool-call"):
+            # Another library's message: passing over its calls would look like a final answer.
+            raise refusals.unknown_format("a content block of this shape")
         elif kind != "text":
             content.append(draft.copy(block))
         elif text := as_text(block.get("text"), "a text block"):  # the API refuses to take back an empty one

@@ -56,7 +56,7 @@ def read_message(message: JsonObject, draft: Draft) -> Proposal:
     output = draft.copy(rest)
     output["role"] = output.get("role") or "assistant"
     content = output.get("content")
-    if type(content) is list and entries and any(_is_type(part, "tool_use") for part in content):
+    if type(content) is list and any(_is_type(part, "tool_use") for part in content):
         raise refusals.ambiguous("the message holds calls in two formats")
     if entries:
         output["tool_calls"] = [_read_call(as_object(entry, "a tool call"), draft) for entry in entries]

@@ -45,6 +45,11 @@ class _Call:
         self._scanned = len(self.fragments)
         return self._closed or bool(self.values)
 
+    def has_rival(self) -> bool:
+        """Whether the next fragment at this index might be for the call that had the index before."""
+        rival = self.displaced
+        return rival is not None and not rival.closed() and (bool(rival.fragments) or self.closed())
+
     def entry(self) -> JsonObject:
         # The same piece every time is a repeated name; anything else is a split one.
         name = self.names[0] if len(set(self.names)) == 1 else join(self.names)
@@ -137,9 +142,8 @@ class _Choice:
             call = _only_open(self.calls)
         elif call is None:
             return None
-        elif has_piece and not (call_id or name) and call.displaced and not call.displaced.closed():
-            if call.displaced.fragments or call.closed():
-                raise refusals.ambiguous("a fragment could belong to either of two calls with one index")
+        elif has_piece and not (call_id or name) and call.has_rival():
+            raise refusals.ambiguous("a fragment could belong to either of two calls with one index")
         if name and call.names and call.closed() and (name != call.names[-1] or (has_piece and not call.id)):
             return None
         return call

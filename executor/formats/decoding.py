@@ -111,11 +111,14 @@ def _values(text: str, limits: Limits, place: str) -> Iterator[Any]:
 def _events(text: str, limits: Limits) -> Iterator[Any]:
     import httpx2
 
+    try:
+        content = text.encode() + b"\n\n"  # without a closing blank line the last event would be lost
+    except UnicodeEncodeError as error:
+        raise refusals.not_json(f"character {error.start} is a lone surrogate") from None
     response = httpx2.Response(
         200,
         headers={"content-type": "text/event-stream; charset=utf-8"},
-        # Without a closing blank line the last event would be lost.
-        content=text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode() + b"\n\n",
+        content=content,
         request=httpx2.Request("GET", "/"),
     )
     for number, event in enumerate(httpx2.EventSource(response, max_event_size=None), 1):

@@ -12,7 +12,7 @@ from executor.calls import Answer, JsonObject, Limits, ProposedCall, ToolSpec
 from executor.formats import refusals, strict
 from executor.formats.partial_arguments import assemble
 from executor.formats.proposal import Draft, Proposal
-from executor.formats.shapes import as_index, as_list, as_object, as_text, join
+from executor.formats.shapes import as_id, as_index, as_list, as_object, as_text, join
 from executor.formats.stream import Stream
 
 _FREE_FORM = ("args", "response", "partMetadata")
@@ -90,7 +90,7 @@ def _read_one_of(candidates: list[list[JsonObject]], draft: Draft) -> Proposal:
         output.append(draft.copy({**part, "functionCall": {**call, "args": None}}))
         kept = output[-1]["functionCall"]
         # Gemini pairs results with calls by order, and is sent no ID that it did not give.
-        holder = kept if str(kept.get("id", "")).strip() else {}
+        holder = kept if as_id(kept.get("id")).strip() else {}
         kept["args"] = draft.object_call(holder, "id", call.get("name"), call.get("args"))
         if "args" not in call:
             del kept["args"]
@@ -113,9 +113,11 @@ def _whole_calls(parts: list[JsonObject]) -> list[JsonObject]:
             whole.append(opened)
         joined = opened["functionCall"]
         for key in ("name", "id", "args"):
-            if call.get(key) and joined.setdefault(key, call[key]) is not call[key]:
-                if key == "args" or not isinstance(call[key], str) or joined[key] != call[key]:
-                    raise refusals.ambiguous("a call starts before the one before it has ended")
+            if not (value := call.get(key)):
+                continue
+            if key in joined and not (isinstance(value, str) and value == joined[key]):
+                raise refusals.ambiguous("a call starts before the one before it has ended")
+            joined[key] = value
         opened |= {key: value for key, value in part.items() if key not in opened}
         pieces += [_wire(piece, "partialArgs") for piece in as_list(call.get("partialArgs"), "partialArgs")]
         if not call.get("willContinue"):

@@ -66,7 +66,7 @@ def _place(node: Any, steps: list[str | int], value: Any) -> bool:
     """Put `value` under `steps`. False if that place already has one."""
     for depth, step in enumerate(steps, 1):
         last = depth == len(steps)
-        if not isinstance(node, list if isinstance(step, int) else dict):
+        if not (isinstance(node, list) if isinstance(step, int) else isinstance(node, dict)):
             return False
         child = value if last else [] if isinstance(steps[depth], int) else {}
         if isinstance(step, int) and step > len(node):

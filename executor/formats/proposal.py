@@ -130,7 +130,7 @@ class Draft:
     def _plain(self, value: Any) -> Any:
         kind = type(value)
         if kind is dict:
-            copied = {}
+            copied: JsonObject = {}
             size = 2
             for key, item in value.items():
                 if type(key) is not str:

@@ -239,6 +239,8 @@ def _item_format(item: JsonObject) -> str | None:
     kind = item.get("type")
     if "function" in item or (kind == "custom" and "custom" in item):
         return "chat"
+    if kind == "tool_call":  # LangChain's, and no hosted tool's
+        return None
     if kind is None:
         return None if _GEMINI_PART.isdisjoint(item) else "gemini"
     if kind in _ANTHROPIC_BLOCKS:

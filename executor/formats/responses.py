@@ -81,6 +81,7 @@ class ResponsesStream(Stream):
         self._known: dict[tuple[int | None, str], _Item] = {}
         self._open_calls: list[_Item] = []
         self._final: JsonObject | None = None
+        self._has_strays = False  # fragments whose call is unknown
 
     def add(self, event: JsonObject) -> str:
         match event.get("type"):
@@ -89,6 +90,8 @@ class ResponsesStream(Stream):
             case "response.function_call_arguments.delta" | "response.custom_tool_call_input.delta":
                 if item := self._owner(event):
                     item.fragments.append(self.fragment(event.get("delta")))
+                else:
+                    self._has_strays = True
             case "response.function_call_arguments.done" | "response.custom_tool_call_input.done":
                 if item := self._owner(event):
                     item.whole = self.keep(event.get("arguments", event.get("input")))
@@ -148,14 +151,20 @@ class ResponsesStream(Stream):
     def read(self, draft: Draft) -> Proposal:
         if self._final is None:
             raise refusals.incomplete("the stream stops before response.completed")
+        proposal = read_items(self._output(self._final), draft)
+        if self._has_strays and not (proposal.calls and all(call.arguments != {} for call in proposal.calls)):
+            raise refusals.ambiguous("the stream has fragments of arguments that fit no call")
+        return proposal
+
+    def _output(self, response: JsonObject) -> list[JsonObject]:
         items = in_order(self._items)
         calls = [item for item in items if argument_field(item.body)]
-        final = [as_object(item, "an output item") for item in as_list(self._final.get("output"), "output")]
+        final = [as_object(item, "an output item") for item in as_list(response.get("output"), "output")]
         places = [place for place, item in enumerate(final) if argument_field(item)]
         if not final or (calls and not places):
             if not all(call.done for call in calls):
                 raise refusals.incomplete("a call in the stream was never finished")
-            return read_items([_settled(item, item.body) for item in items if item.done], draft)
+            return [_settled(item, item.body) for item in items if item.done] or final
         for call in calls:
             named = [place for place in places if final[place].get("name") == call.body.get("name")]
             same_id = [place for place in named if final[place].get("call_id") == call.body.get("call_id")]
@@ -163,7 +172,7 @@ class ResponsesStream(Stream):
                 raise refusals.ambiguous("a streamed call is missing from the final response")
             places.remove(place := (same_id or named)[0])
             final[place] = _settled(call, final[place])
-        return read_items(final, draft)
+        return final
 
 
 def _continues(item: _Item, index: int | None, body: JsonObject, done: bool) -> bool:

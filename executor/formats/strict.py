@@ -118,7 +118,8 @@ class _Rewrite:
                 node[key] = value
             elif key in _RULES and (key, value) != ("default", None):
                 notes.append(f"{key}: {json.dumps(value, ensure_ascii=False)}")
-        if description := " ".join(filter(None, [schema.get("description"), notes and f"({', '.join(notes)})"])):
+        unsaid = f"({', '.join(notes)})" if notes else ""
+        if description := f"{schema.get('description') or ''} {unsaid}".strip():
             # A reference may have nothing beside it.
             node = {"anyOf": [node]} if "$ref" in node else node
             node["description"] = description
