@@ -57,6 +57,9 @@ class Reading:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Yield the data once for each way to round its inexact numbers: just once, if it has none."""
+        if not self._inexact:
+            yield self.data
+            return
         if len(self._inexact) > _MOST_INEXACT:
             raise Unreadable(f"it reads over {_MOST_INEXACT} numbers with too many digits to compare exactly")
         for sides in itertools.product((-math.inf, math.inf), repeat=len(self._inexact)):

@@ -16,10 +16,10 @@ from executor.policy.rule import FieldError, Rule
 _LARGEST = 4 * 1024 * 1024
 _MOST_ERRORS = 20
 _NO_RULES = "rule = []"
-# Only ever run on valid TOML. Strings and comments are consumed, so that nothing in them passes for a key.
+# Run only on what the TOML reader has accepted. Strings and comments are consumed, so that nothing in them passes for a key.
 _PLACE = re.compile(
-    r"""^[ \t]*(?P<table>\[\[?)[ \t]*["']?(?P<name>[\w-]+)["']?[ \t]*(?P<child>\.)?
-    | ^[ \t]*(?P<quote>["']?)(?P<key>[\w -]+?)(?P=quote)[ \t]*+[=.]
+    r"""^[ \t]*(?P<table>\[\[?)[ \t]*["']?(?P<name>[\w-]+)["']?[ \t]*(?:\.(?P<child>[\w-]*))?
+    | ^[ \t]*+(?P<quote>["']?)(?P<key>[\w-]++)(?P=quote)[ \t]*+[=.]
     | "{3}(?:\\.|[^\\])*?"{3,5} | '{3}.*?'{3,5} | "(?:\\.|[^"\\])*" | '[^']*' | \#[^\n]*""",
     re.VERBOSE | re.MULTILINE | re.DOTALL,
 )
@@ -91,7 +91,7 @@ def _parse(data: bytes | str, source: str) -> tuple[str, dict[str, Any]]:
     except (ValueError, ArithmeticError, RecursionError) as error:
         found = re.search(r"at line (\d+)", str(error))
         line = int(found[1]) if found else text.rstrip().count("\n") + 1
-        number = len(re.findall(r"(?m)^[ \t]*\[\[", "\n".join(text.split("\n")[:line])))
+        number = len(_lines("\n".join(text.split("\n")[: line - 1]))[1]) if found else 0
         rule = f", rule {number}" if number else ""
         raise PolicyError(f"{source}, line {line}{rule}: this is not valid TOML: {error}") from None
 
@@ -111,6 +111,8 @@ def _lines(text: str) -> tuple[dict[str, int], list[dict[str, int]]]:
             current = {"": line}
             if (token["table"], token["name"], token["child"]) == ("[[", "rule", None):
                 rules.append(current)
+            elif token["child"] and rules:
+                rules[-1].setdefault(token["child"], line)
     return top, rules
 
 

@@ -64,11 +64,12 @@ _ABOUT = re.compile(  # a last word that makes the field a fact about a secret
         "ids? arn names? types? kind counts? length len size limits? usage used budget cost price at date time ttl in "
         "expiry expires expiration expired lifetime age timeout seconds days url uri endpoint path file dir policy "
         "required enabled status state version scopes? prefix last fingerprint provider method format error message "
-        "strength changed updated created reset valid details symbol address balance amount decimals index remaining "
-        "rate source field label description py js ts go rs rb java json yaml yml toml txt md html"
+        "strength changed updated created valid details symbol address balance amount decimals index remaining "
+        "rate source field label description"
     )
     + " $"
 )
+_FILES = tuple(f".{kind}" for kind in ("py", "js", "ts", "go", "rs", "rb", "java", "json", "yaml", "yml", "toml", "md"))
 _TOKEN = re.compile(r"token(s?) ")
 _CURSOR = re.compile(
     _any(
@@ -97,7 +98,7 @@ _LABELS = {
     "variable",
     "label",
 }
-_NAME_LISTS = {"required", "fields", "columns", "scopes", "enum", "keys", "tags", "loc", "missing", "keywords"}
+_NAME_LISTS = {"required", "enum", "keys", "tags", "loc", "missing", "keywords"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_a-zA-Z]+")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 _ANY_CASE = re.compile(r"(?:pass(?:word|wd|phrase)|secret|token|apikey|privatekey|authorization|cookie)$")
@@ -131,7 +132,7 @@ class Names:
             return own
         if squashed in _LABELS:
             return Kind.LABEL
-        if squashed in _NAME_LISTS:
+        if squashed in _NAME_LISTS or squashed.endswith(("fields", "columns", "scopes")):
             return Kind.NAMES
         if not _STEM.search(squashed) and not squashed.endswith(("id", "cursor")):
             return Kind.PLAIN
@@ -147,9 +148,11 @@ def _built_in(name: str, squashed: str) -> Kind:
     words = f" {' '.join(_WORD.findall(unicodedata.normalize('NFKC', name))).lower()} "
     if _CURSOR.search(words):
         return Kind.CURSOR
+    if name in ("secret_id", "VAULT_SECRET_ID"):  # Vault's is a password, unlike AWS's SecretId
+        return Kind.SECRET
     if words.endswith(" id "):
-        return Kind.PLAIN if "card" in words else Kind.SECRET if words == " secret id " and name.islower() else Kind.ID
-    if _ABOUT.search(words) or _NOT_A_SECRET.search(words) or name in ("PWD", "OLDPWD"):
+        return Kind.PLAIN if "card" in words else Kind.ID
+    if _ABOUT.search(words) or _NOT_A_SECRET.search(words) or name.endswith(_FILES) or name == "PWD":
         return Kind.PLAIN
     if _HEADER.search(words):
         return Kind.HEADER

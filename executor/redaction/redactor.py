@@ -1,18 +1,21 @@
 """Redacts JSON values and text."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Container, Iterable
 from typing import Any
 
 from executor.redaction.names import HIDDEN, Kind, Names
 from executor.redaction.shapes import JWT, is_card
 from executor.redaction.spans import REDACTED, hide
-from executor.redaction.text import Patterns, clues, secrets
+from executor.redaction.text import Patterns, may_hold_secret, secrets
 
 _PLAIN = Kind.PLAIN
 _SMALLEST_CARD, _LARGEST_CARD = 10**12, 10**19
 _MOST_NAMES, _LONGEST_NAME = 8192, 128  # of those remembered
-_BATCH = 32
+_BATCH = 16
+_NAME = re.compile(r"[\w.-]{1,64}(?: \w{1,24}){0,2}")
 _VALUE_KEYS = {"value", "values", "val", "parametervalue", "headervalue", "header_value"}
+_FLAGS_AND_HEADERS = ("--", "x-", "authorization", "proxy-authorization", "cookie", "set-cookie")
 
 Slot = tuple[Any, Any]  # a container, and a key or index in it
 
@@ -88,7 +91,7 @@ class Redactor:
         if items and isinstance(items[0], str) and kind is not Kind.NAMES:
             for index, name in enumerate(items[:-1]):
                 # In a longer list only a flag or a header's name is sure to be followed by its value.
-                named = isinstance(name, str) and (len(items) == 2 or name.startswith(_FLAGS_AND_HEADERS))
+                named = isinstance(name, str) and (len(items) == 2 or name[:20].lower().startswith(_FLAGS_AND_HEADERS))
                 if named and self._names_secret(name, items[index + 1]):
                     items[index + 1] = REDACTED
         return items
@@ -110,7 +113,7 @@ class Redactor:
         return kind is Kind.KEPT and not isinstance(item, (dict, list, tuple))
 
     def _names_secret(self, name: str, value: Any) -> bool:
-        if len(name) > 64 or name.count(" ") > 2 or "=" in name or ": " in name:
+        if not _NAME.fullmatch(name):
             return False  # a sentence or a whole assignment, not a name
         return (kind := self._kind(name)) in HIDDEN and _is_secret(value, kind)
 
@@ -118,13 +121,10 @@ class Redactor:
         """Search the strings together, since most results hold no secret and each search has a fixed cost."""
         for start in range(0, len(texts), _BATCH):
             batch = texts[start : start + _BATCH]
-            if self._may_hold_secret("\0".join(batch)):
+            if self._patterns.compiled or may_hold_secret("\0".join(batch), self._names.secrets):
                 for (holder, key), text in zip(slots[start : start + _BATCH], batch, strict=True):
-                    if holder.get(key) is text if type(holder) is dict else True:
+                    if holder[key] is text:  # else a later neighbour has hidden it whole
                         holder[key] = self.text(text)
-
-    def _may_hold_secret(self, text: str) -> bool:
-        return bool(self._patterns.compiled or self._names.secrets or "\\" in text or clues(text))
 
     def _rename(self, holder: dict[Any, Any], renamed: dict[Any, str], slots: list[Slot], texts: list[str]) -> None:
         """Put redacted keys in place of those that held a secret, numbering any that would collide."""
@@ -153,20 +153,7 @@ class Redactor:
         return self._kinds.get(name) or _remember(self._kinds, name, self._names.kind(name))
 
 
-_FLAGS_AND_HEADERS = (
-    "--",
-    "X-",
-    "x-",
-    "Authorization",
-    "authorization",
-    "Cookie",
-    "cookie",
-    "Set-Cookie",
-    "set-cookie",
-)
-
-
-def unique(key: str, taken: Any, position: int) -> str:
+def unique(key: str, taken: Container[str], position: int) -> str:
     """Return the key, numbered by its position if it is taken."""
     while key in taken:
         key = f"{key} ({position})"

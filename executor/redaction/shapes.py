@@ -112,7 +112,13 @@ def _cards(text: str) -> Iterator[Span]:
     for match in _DIGITS.finditer(text):
         start, end = match.span()
         if not is_card(match[0]):
-            if not (match[1] and end - start == 23 and is_card(match[0][:19])):  # a security code may follow
+            if not match[1] or text[start - 2 : start - 1].isdigit():
+                continue
+            # In groups, a security code may follow the number, or another number go before it.
+            shifted = _DIGITS.match(text, start + 5)
+            if shifted and is_card(shifted[0]):
+                start, end = shifted.span()
+            elif not (end - start == 23 and is_card(match[0][:19])):
                 continue
         before = text[max(start - 16, 0) : start]
         if not _AFTER_ID.search(before):
@@ -134,7 +140,8 @@ SHAPES = (
     _shape(
         rf":{_SLASH}{_SLASH}[^\s/:]*:\S*@",
         rf""":{_SLASH}{_SLASH}[^\s/:"\[?#]*+:(?![0-9]*+[/?#\\,])"""
-        r"""((?:[^\s"@:]++|:(?!\\*/\\*/))*+(?:@[^\s"'@/?#,]*+(?=@))*+)@""",
+        r"""((?:[^\s"@:]++|:(?!\\*/\\*/))*+"""
+        r"""(?:@(?:[^\s"'@/?#,]*+|[^\s"'@/?#,.:]*+[/#][^\s"'@?=,/]*+)(?=@))*+)@""",
     ),
     _shape(rf":{_SLASH}{_SLASH}[\w-]{{20,}}@", rf":{_SLASH}{_SLASH}([\w-]{{20,}}+)@"),
     *(

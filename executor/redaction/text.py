@@ -3,29 +3,31 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any
 
 import re2
 
 from executor.errors import ConfigurationError
-from executor.redaction import assignments
+from executor.redaction import assignments, neighbours
 from executor.redaction.names import STEMS, Kind
 from executor.redaction.shapes import SHAPES
 from executor.redaction.spans import REDACTED, Span, bounded
+from executor.redaction.syntax import lowered
 
-# Encoders write `"`, `=`, `&` and even letters as \u0022 or %22. Text with such a clue is searched again, decoded.
-_ESCAPE = r"(?:\\u00|%)"
+# Encoders write `"`, `=`, `&` and even letters as %22 or \u0022. Text with such a clue is searched again, decoded.
+_ESCAPES = ("%", "\\u00")
 _ENCODED_CLUE = (
-    rf"(?i)(?:{'|'.join(STEMS)})[\w.-]*{_ESCAPE}(?:2[0257d]|3[ade]|5[df])|\\u00[4-7][0-9a-f]|%5f|%[46][1-9a-f]"
-    rf"|%3a%2f%2f\S*%40|{_ESCAPE}(?:2[027]|3[ad])(?:[a-z]{{2,5}}[_-]|eyJ|AKIA|AIza|[2-6]\d{{12}})"
+    rf"(?i)(?:{'|'.join(STEMS)})[\w.-]*ESCAPE(?:2[0257d]|3[ade]|5[df])|ESCAPE(?:[46][1-9a-f]|[57][0-9a]|5f)"
+    r"|ESCAPE3aESCAPE2fESCAPE2f\S*ESCAPE40|ESCAPE(?:2[027]|3[ad])(?:[a-z]{2,6}[_-]|eyJ|AKIA|AIza|[2-6]\d{12})"
 )
-_ENCODED = re.compile(r"(%[2-7][0-9a-fA-F]|\\u00[2-7][0-9a-fA-F])")
-_DECODED = {
-    f"{prefix}{code:02{case}}": chr(code) for prefix in ("%", "\\u00") for code in range(32, 128) for case in "xX"
-}
 _MOST_ENCODINGS = 2
+
+# Clues are numbered in this order: shapes, stems, forms, escapes.
+_FIRST_STEM = len(SHAPES)
+_FIRST_FORM = _FIRST_STEM + len(STEMS)
+_FIRST_ESCAPE = _FIRST_FORM + len(neighbours.FORMS)
 
 
 @cache
@@ -34,13 +36,14 @@ def _clue_set() -> Any:
     options.encoding = re2.Options.Encoding.LATIN1
     options.max_mem = 64 << 20
     clue_set = re2.Set.SearchSet(options)
-    for clue in (*(shape.clue for shape in SHAPES), *assignments.CLUES.values(), _ENCODED_CLUE):
+    encoded = (_ENCODED_CLUE.replace("ESCAPE", re.escape(escape)) for escape in _ESCAPES)
+    for clue in (*(shape.clue for shape in SHAPES), *assignments.CLUES, *neighbours.CLUES, *encoded):
         clue_set.Add(clue.encode())
     clue_set.Compile()
     return clue_set
 
 
-def clues(text: str) -> list[int] | None:
+def _clues(text: str) -> list[int] | None:
     """Return the built-in finders that may find something. A text with no clue has no part with one."""
     found: list[int] | None = _clue_set().Match(text.encode("utf-8", "replace"))
     return found
@@ -48,24 +51,46 @@ def clues(text: str) -> list[int] | None:
 
 def secrets(text: str, own_names: tuple[str, ...], kind_of: Callable[[str], Kind], depth: int = 0) -> list[Span]:
     """Return the spans that the built-in shapes, the built-in names and a user's own names find."""
-    view = _unbroken(text)
+    view = _unbroken(text) if "\\" in text else text
+    found = _clues(view)
+    mentioned = bool(own_names) and _mentions(view, own_names)
+    if not found and not mentioned:
+        return []
     spans: list[Span] = []
-    stems = list(own_names)
-    for clue in clues(view) or ():
-        if clue < len(SHAPES):
+    stems = list(own_names) if mentioned else []
+    forms = set(neighbours.FORMS) if mentioned else set()
+    for clue in found or ():
+        if clue < _FIRST_STEM:
             spans += bounded(SHAPES[clue].find(view), len(text))
-        elif clue < len(SHAPES) + len(STEMS):
-            stems.append(STEMS[clue - len(SHAPES)])
+        elif clue < _FIRST_FORM:
+            stems.append(STEMS[clue - _FIRST_STEM])
+        elif clue < _FIRST_ESCAPE:
+            forms.add(neighbours.FORMS[clue - _FIRST_FORM])
         elif depth < _MOST_ENCODINGS:
-            spans += _encoded_secrets(text, lambda decoded: secrets(decoded, own_names, kind_of, depth + 1))
+            again = partial(secrets, own_names=own_names, kind_of=kind_of, depth=depth + 1)
+            spans += _encoded_secrets(text, _ESCAPES[clue - _FIRST_ESCAPE], again)
+    for form in forms:
+        spans += bounded(neighbours.find(form, text, view, kind_of), len(text))
     if stems:
-        spans += bounded(assignments.find(text, view, stems, kind_of), len(text))
+        spans += bounded(assignments.Assignments(text, view, kind_of).find(stems), len(text))
     return spans
+
+
+def may_hold_secret(text: str, own_names: tuple[str, ...]) -> bool:
+    """Say whether `secrets` could find anything in this text or a part of it."""
+    return "\\" in text or bool(_clues(text)) or bool(own_names and _mentions(text, own_names))
+
+
+def _mentions(text: str, own_names: tuple[str, ...]) -> bool:
+    squashed = lowered(text)
+    for separator in "-_. ":
+        squashed = squashed.replace(separator, "")
+    return any(name in squashed for name in own_names)
 
 
 def _unbroken(text: str) -> str:
     """Blank the escaped line breaks of quoted text, at the same length, so that `\\n` is no part of the next word."""
-    if "\\" not in text or not ('"' in text or "'" in text):
+    if '"' not in text and "'" not in text:
         return text
     for escapes in ("\\" * 4, "\\" * 2, "\\"):
         for letter, blank in (("n", "\n"), ("r", "\n"), ("t", "\t")):
@@ -73,18 +98,23 @@ def _unbroken(text: str) -> str:
     return text
 
 
-def _encoded_secrets(text: str, find: Callable[[str], list[Span]]) -> list[Span]:
-    pieces = _ENCODED.split(text)
-    decoded = pieces.copy()
-    decoded[1::2] = map(_DECODED.__getitem__, pieces[1::2])
-    spans = find("".join(decoded))
-    if not spans:
-        return spans
-    ends, original_ends = list(accumulate(map(len, decoded))), list(accumulate(map(len, pieces)))
+@cache
+def _decoding(escape: str) -> tuple[re.Pattern[str], dict[str, str]]:
+    digits = "0123456789abcdefABCDEF"
+    characters = {high + low: chr(int(high + low, 16)) for high in "234567" for low in digits}
+    return re.compile(f"{re.escape(escape)}([2-7][{digits}])"), characters
+
+
+def _encoded_secrets(text: str, escape: str, find: Callable[[str], list[Span]]) -> list[Span]:
+    pattern, characters = _decoding(escape)
+    pieces = pattern.split(text)
+    pieces[1::2] = map(characters.__getitem__, pieces[1::2])
+    spans = find("".join(pieces))
+    plain_before = list(accumulate(map(len, pieces[:-1:2]))) if spans else []
 
     def original(position: int) -> int:
-        piece = bisect_left(ends, position)
-        return original_ends[piece] - (ends[piece] - position)
+        escapes = bisect_left(range(len(plain_before)), position, key=lambda index: plain_before[index] + index)
+        return position + escapes * (len(escape) + 1)
 
     return [(original(start), original(end), REDACTED) for start, end, _ in spans]
 

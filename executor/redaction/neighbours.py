@@ -1,0 +1,96 @@
+"""Secrets in text that a neighbour names: pairs, `name` and `value` fields, XML elements and command-line flags."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from executor.redaction import syntax
+from executor.redaction.names import HIDDEN, STEMS, Kind
+from executor.redaction.spans import REDACTED, Span
+from executor.redaction.syntax import QUOTE, end_of
+
+_IS = rf"(?:{QUOTE})? ?[:=] ?"
+_VALUE = rf"(?i:value){_IS}b?(?P<quote>{QUOTE})?"
+_VALUE_AFTER = re.compile(rf"(?:[^{{}}<>()\n]|\n(?!\s*+- )){{0,160}}?{_VALUE}")
+_VALUE_FIRST = re.compile(rf"[\s\w\\\"'=]{{0,80}}?{_VALUE}")
+_LIST_OF_NAMES = re.compile(rf"(\w++){QUOTE}: ?$")
+_PAIR_END = re.compile(r"\s{0,80}[\])]")
+_REACH = 4096  # how far a value may start before its name
+
+
+def _quoted(text: str, match: re.Match[str]) -> tuple[int, int]:
+    return match.end(), end_of(syntax.string(match["quote"]), text, match.end())
+
+
+def _pair(text: str, view: str, match: re.Match[str], kind_of: Callable[[str], Kind]) -> tuple[int, int] | None:
+    start, end = _quoted(text, match)
+    key = _LIST_OF_NAMES.search(view[max(match.start() - 32, 0) : match.start()])
+    closed = _PAIR_END.match(view, end + len(match["quote"]))
+    return (start, end) if closed and not (key and kind_of(key[1]) is Kind.NAMES) else None
+
+
+def _labelled(text: str, view: str, match: re.Match[str], _: object) -> tuple[int, int] | None:
+    value = _VALUE_AFTER.match(view, match.end())
+    if value is None:
+        reach = max(match.start() - _REACH, 0)
+        opened = max(view.rfind("{", reach, match.start()), view.rfind("<", reach, match.start()))
+        value = _VALUE_FIRST.match(view, opened + 1, match.start()) if opened >= 0 else None
+    if value is None:
+        return None
+    if value["quote"]:
+        return _quoted(text, value)
+    return value.end(), end_of(syntax.SCALAR if value[0].rstrip(": ")[-1] in "\"'" else syntax.LINE, view, value.end())
+
+
+def _element(text: str, view: str, match: re.Match[str], _: object) -> tuple[int, int]:
+    return match.span("content")
+
+
+def _flag(text: str, view: str, match: re.Match[str], _: object) -> tuple[int, int]:
+    return _quoted(text, match) if match["quote"] else (match.end(), end_of(syntax.WORD, view, match.end()))
+
+
+class Form(NamedTuple):
+    """One way to set a name beside its value. `NAME` in the clue and the pattern stands for the name."""
+
+    clue: str
+    pattern: str
+    locate: Callable[[str, str, re.Match[str], Callable[[str], Kind]], tuple[int, int] | None]
+
+
+FORMS = (
+    Form(
+        rf"[\[(]\s*b?{QUOTE}NAME{QUOTE},",
+        rf"[\[(]\s{{0,80}}+b?{QUOTE}NAME{QUOTE},\s{{0,80}}+b?(?P<quote>{QUOTE})",
+        _pair,
+    ),
+    *(
+        Form(rf"{label}{_IS}(?:{QUOTE})?NAME", rf"{label}{_IS}(?:{QUOTE})?NAME(?![=:])", _labelled)
+        for label in ("name", "key")
+    ),
+    Form(
+        r"<(?:\w+:)?NAME[ >]",
+        r"<(?:\w{1,20}+:)?NAME(?: [^<>]*+)?>(?P<content><!\[cdata\[(?:[^\]<]++|\](?!\]>)|<(?!!))*+\]\]>|[^<]++)</",
+        _element,
+    ),
+    Form(rf"--NAME(?: |{QUOTE},)", rf"--NAME(?: |{QUOTE}, ?(?={QUOTE}))(?P<quote>{QUOTE})?(?![-\s])", _flag),
+)
+CLUES = ["(?i)" + form.clue.replace("NAME", rf"[\w.-]*(?:{'|'.join(STEMS)})[\w.-]*") for form in FORMS]
+
+
+@lru_cache(maxsize=len(FORMS))
+def _compiled(form: Form) -> re.Pattern[str]:
+    return re.compile(form.pattern.replace("NAME", r"(?P<name>[^\W\d][\w.-]{1,63}+)"))
+
+
+def find(form: Form, text: str, view: str, kind_of: Callable[[str], Kind]) -> Iterator[Span]:
+    """Yield the secrets that stand in one form. `view` is `text` with its escaped line breaks blanked out."""
+    done = 0
+    for match in _compiled(form).finditer(syntax.lowered(view)):
+        start, end = match.span("name")
+        kind = kind_of(view[start:end])
+        if start >= done and kind in HIDDEN and (found := form.locate(text, view, match, kind_of)):
+            done = found[1]
+            if found[0] < done and not (kind is Kind.UNLESS_COUNT and view[found[0] : done].isdigit()):
+                yield *found, REDACTED
