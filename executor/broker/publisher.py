@@ -67,22 +67,22 @@ class Publisher:
         self._closing = threading.Event()
         self._waiting: dict[str, list[str]] = {}
         self._thread = None
+        self._away = False
         self._app: Application | None = None
         self._connection: Any = None
         self._declared: set[str] = set()
 
     def _run(self) -> None:
-        away = False
         while batch := self._next_batch():
             try:
                 for queue, references in batch.items():
                     self._send(queue, references)
-                away = False
+                self._away = False
             except Exception as error:
-                if not away:
+                if not self._away:
                     self._warn(error)
-                away = True
-            self._closing.wait(OUTAGE_PAUSE_SECONDS if away else SPACING_SECONDS)
+                self._away = True
+            self._closing.wait(OUTAGE_PAUSE_SECONDS if self._away else SPACING_SECONDS)
 
     def _next_batch(self) -> dict[str, list[str]]:
         """Wait for something to send. An empty batch means that this thread has been retired."""
