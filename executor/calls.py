@@ -1,11 +1,34 @@
 """The words that every layer shares: calls, their statuses and their outcomes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, Literal
 
 Format = Literal["responses", "chat", "anthropic", "gemini"]
 JsonObject = dict[str, Any]
+
+DEFAULT_QUEUE = "executor"
+
+
+class Status(StrEnum):
+    """Where a call stands."""
+
+    PENDING = "pending"
+    AWAITING_APPROVAL = "awaiting_approval"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    REJECTED = "rejected"
+    DENIED = "denied"
+    SKIPPED = "skipped"
+    DUPLICATE = "duplicate"
+    CONFLICT = "conflict"
+    UNKNOWN = "unknown"
+
+
+# Calls that have not ended yet. An `unknown` call has ended, though it can still be settled one way or the other.
+OPEN = frozenset({Status.PENDING, Status.AWAITING_APPROVAL, Status.RUNNING})
 
 
 class Effect(StrEnum):
@@ -66,3 +89,73 @@ class ToolSpec:
     name: str
     description: str
     parameters: JsonObject
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """One call and what has come of it. Arguments, result and error are redacted."""
+
+    reference: str
+    request_id: str
+    call_id: str
+    principal: str
+    tenant: str | None
+    turn: int | None
+    tool: str
+    arguments: JsonObject | None
+    status: Status
+    result: Any
+    error: CallError | None
+    replayed: bool
+    attempts: int
+    labels: dict[str, str]
+    related: str | None  # the operation that this one duplicates or conflicts with
+    rule_id: int | None
+    truncated: bool
+    pruned: bool
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+    def to_dict(self) -> JsonObject:
+        """The same names, as JSON values."""
+        return _as_json(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One line of the audit trail. Changes to the policy and to keys have no `reference`."""
+
+    cursor: int
+    at: datetime
+    kind: str
+    reference: str | None
+    status: Status | None
+    actor: str | None
+    attempt: int | None
+    code: str | None
+    reason: str | None
+    rule_id: int | None
+    rule: str | None
+    request_id: str | None
+    principal: str | None
+    tenant: str | None
+    tool: str | None
+
+    def to_dict(self) -> JsonObject:
+        """The same names, as JSON values."""
+        return _as_json(self)
+
+
+def _as_json(item: Any) -> JsonObject:
+    plain = {}
+    for field in fields(item):
+        value = getattr(item, field.name)
+        if isinstance(value, datetime):
+            value = value.astimezone(UTC).isoformat()
+        elif isinstance(value, StrEnum):
+            value = value.value
+        elif is_dataclass(value):
+            value = _as_json(value)
+        plain[field.name] = value
+    return plain

@@ -1,1 +1,88 @@
-"""Settings."""
+"""Settings: arguments first, then `EXECUTOR_*` variables, then `.env` in the working directory."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PositiveInt, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+
+from executor.calls import Limits
+from executor.errors import ConfigurationError
+
+EMBEDDED = "embedded"
+
+Seconds = Annotated[float, Field(gt=0, le=366 * 86400)]
+LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(lambda level: str(level).lower())]
+_LIMITS = Limits()
+
+
+class Settings(BaseSettings):
+    """Every setting. The descriptions are the reference page's."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="EXECUTOR_",
+        env_file=".env",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+        frozen=True,
+    )
+
+    app: str | None = Field(None, description="The `module:attribute` that holds your tools")
+    database_url: str | None = Field(None, repr=False, description="`postgresql://...`, or `embedded`")
+    broker_url: str | None = Field(None, repr=False, description="Redis or RabbitMQ; unset means PGMQ in the database")
+    data_dir: Path = Field(Path(".executor"), description="Where the embedded cluster keeps its data")
+    log_level: LogLevel | None = Field(None, description="Unset: `info` in a worker or server, else `warning`")
+
+    lease_seconds: Seconds = Field(30, description="How long a silent holder keeps a call")
+    concurrency: PositiveInt = Field(64, description="Tools that one process runs at once")
+    max_overruns: int = Field(
+        64, ge=0, description="Tools past their timeout that a process bears without losing slots"
+    )
+    pool_size: PositiveInt = Field(4, description="Connections for the ledger's statements, in each process")
+    tool_pool_size: PositiveInt = Field(10, description="Connections for `transactional` tools, in each process")
+
+    tool_timeout_seconds: Seconds = Field(60, description="For tools with no `timeout=`")
+    max_attempts: int = Field(3, ge=1, le=1000, description="For tools with no `attempts=`")
+    retry_seconds: Seconds = Field(0.5, description="The first pause before a retry or a reconciler; it then doubles")
+    start_within_seconds: Seconds = Field(3600, description="A call is skipped unless started this soon after it could")
+    approve_within_seconds: Seconds = Field(86400, description="A call is skipped unless approved this soon")
+    mcp_window_seconds: Seconds = Field(600, description="Equal MCP calls with no key are one operation for this long")
+
+    max_response_bytes: PositiveInt = Field(_LIMITS.response_bytes, description="One model response")
+    max_calls: int = Field(_LIMITS.calls, ge=1, le=10_000, description="Calls in one response")
+    max_argument_bytes: PositiveInt = Field(_LIMITS.argument_bytes, description="One call's arguments; a context")
+    max_argument_depth: int = Field(_LIMITS.argument_depth, ge=1, le=200, description="Nesting of the same")
+    max_id_length: int = Field(_LIMITS.id_length, ge=1, le=4096, description="Characters in an ID, name or label")
+    max_result_bytes: int = Field(1024 * 1024, ge=256, description="A longer result is stored cut, and marked so")
+
+    redact_fields: tuple[str, ...] = Field((), description="Further field names to redact, as a JSON list")
+    redact_patterns: tuple[str, ...] = Field((), description="Further regular expressions to redact, as a JSON list")
+    keep_fields: tuple[str, ...] = Field((), description="Field names to spare, as a JSON list")
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(
+            self.max_response_bytes,
+            self.max_calls,
+            self.max_argument_bytes,
+            self.max_argument_depth,
+            self.max_id_length,
+        )
+
+
+def load_settings(**overrides: Any) -> Settings:
+    """Read the settings, or say which one is wrong. Never quotes a value: it could be a password."""
+    if strangers := overrides.keys() - Settings.model_fields.keys():
+        raise ConfigurationError(
+            f"There is no setting named {', '.join(sorted(strangers))}. Choose from: {', '.join(Settings.model_fields)}."
+        )
+    try:
+        return Settings(**overrides)
+    except ValidationError as error:
+        faults = (f"EXECUTOR_{str(fault['loc'][0]).upper()}: {fault['msg']}" for fault in error.errors())
+        raise ConfigurationError("; ".join(faults) + ".") from None
+    except SettingsError as error:
+        raise ConfigurationError(f'{error}. Write a list as JSON, such as ["iban"].') from None
+    except (UnicodeError, OSError) as error:
+        raise ConfigurationError(f"Cannot read .env ({type(error).__name__}). It must be readable UTF-8.") from None

@@ -1,0 +1,1 @@
+"""The ledger: tables, transitions and queries. All SQL lives here."""

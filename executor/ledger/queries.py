@@ -1,0 +1,122 @@
+"""Searching calls. Each filter has an index, and each page starts where the last ended."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from executor import keys
+from executor.calls import OPEN, Status
+from executor.ledger.database import Database, Run
+from executor.ledger.records import WITHOUT_RAW, Record
+from executor.ledger.tables import calls
+
+c = calls.alias("c")
+
+# A page holds up to this many calls; each can carry two payloads of a mebibyte.
+PAGE = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    """Which calls. Every field that is set must match."""
+
+    reference: str | None = None
+    request_id: str | None = None
+    principal: str | None = None
+    tenant: str | None = None
+    turn: int | None = None
+    tool: str | None = None
+    status: Sequence[Status] = ()
+    labels: Mapping[str, str] | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def conditions(self) -> list[sa.ColumnElement[bool]]:
+        equal = {
+            c.c.ref: self.reference,
+            c.c.request_id: self.request_id,
+            c.c.principal: self.principal,
+            c.c.tenant: self.tenant,
+            c.c.turn: self.turn,
+            c.c.tool: self.tool,
+        }
+        found = [column == value for column, value in equal.items() if value is not None]
+        if self.request_id is not None:
+            found.append(c.c.ref.between(*_request_range(self.request_id)))
+        if self.status:
+            found.append(sa.or_(*map(_has_status, self.status)))
+        if self.labels:
+            found.append(c.c.labels.contains(dict(self.labels)))
+        if self.since:
+            found += [c.c.created_at >= self.since, c.c.seq > _seq_before(self.since, -1)]
+        if self.until:
+            found += [c.c.created_at < self.until, c.c.seq <= _seq_before(self.until, +1)]
+        return found
+
+
+def _request_range(request_id: str) -> tuple[str, str]:
+    prefix = keys.request_prefix(request_id)
+    return prefix, prefix + "g"  # past every hexadecimal digit
+
+
+def _has_status(status: Status) -> sa.ColumnElement[bool]:
+    """Says again what the status implies, so that the planner may use the partial indexes."""
+    if status is Status.SUCCEEDED:
+        return c.c.status == status
+    return (c.c.status == status) & (c.c.due_at if status in OPEN else c.c.code).is_not(None)
+
+
+def _seq_before(moment: datetime, slack_minutes: int) -> sa.ColumnElement[int]:
+    return position_at("calls", "seq", "created_at", moment, slack_minutes)
+
+
+def position_at(table: str, number: str, time: str, moment: datetime, slack_minutes: int) -> sa.ColumnElement[int]:
+    """Roughly the last row number before `moment`, by bisection, which spares every insert an index on time.
+
+    Numbers and times rise together but for racing writers, which the slack covers.
+    """
+    search = sa.text(
+        f"""WITH RECURSIVE b(low, high) AS (
+                SELECT 0::bigint, coalesce(max({number}), 0) + 1 FROM executor.{table}
+                UNION ALL
+                SELECT CASE WHEN early THEN middle ELSE low END, CASE WHEN early THEN high ELSE middle END
+                FROM b, LATERAL (SELECT (low + high) / 2 AS middle) m, LATERAL (
+                    SELECT {time} < CAST(:moment AS timestamptz) + interval '{slack_minutes:d} min' AS early
+                    FROM executor.{table} WHERE {number} >= middle ORDER BY {number} LIMIT 1) t
+                WHERE high - low > 1)
+            SELECT max(low) AS low FROM b"""
+    )
+    return search.bindparams(sa.bindparam("moment", moment, unique=True)).columns(low=sa.BigInteger).scalar_subquery()
+
+
+def page(database: Database, where: Filter, *, after: int | None, newest_first: bool, limit: int) -> list[Record]:
+    # With a request or a label, their own index is the short way; `+ 0` keeps the planner from walking by age.
+    order = c.c.seq + 0 if where.request_id is not None or where.labels else c.c.seq
+    query = sa.select(sa.text(WITHOUT_RAW)).select_from(c).where(*where.conditions())
+    if after is not None:
+        query = query.where(order < after if newest_first else order > after)
+    with database.begin() as connection:
+        rows = connection.execute(query.order_by(order.desc() if newest_first else order).limit(limit))
+        return [Record._make(row) for row in rows]
+
+
+def latest_of_request(run: Run, tenant: str | None, principal: str, request_id: str, turn: int | None) -> Record | None:
+    """A call of the response that was submitted last."""
+    rows = run(
+        f"""WITH request AS MATERIALIZED (
+                SELECT ref, seq, status, principal, request_id, tenant, turn FROM executor.calls
+                WHERE ref BETWEEN $1 AND $2)
+            SELECT {WITHOUT_RAW} FROM executor.calls c WHERE ref = (
+                SELECT ref FROM request
+                WHERE principal = $3 AND request_id = $4 AND tenant IS NOT DISTINCT FROM $5::text
+                    AND ($6::bigint IS NULL OR turn = $6::bigint)
+                ORDER BY status = 'conflict', seq DESC LIMIT 1)""",
+        *_request_range(request_id),
+        principal,
+        request_id,
+        tenant,
+        turn,
+    )
+    return Record._make(rows[0]) if rows else None

@@ -1,0 +1,71 @@
+"""The transaction that a `transactional` tool writes in, and that only we can commit.
+
+It starts by inserting a row that breaks a deferred foreign key. Any commit fails and keeps nothing, whether it comes
+through SQLAlchemy, the driver or plain SQL, until we delete that row just before our own.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+import sqlalchemy as sa
+
+from executor.ledger.database import Database, runner, transaction_settings
+from executor.ledger.transitions import Move, Moved, move_if_unchanged
+
+
+class TransactionEnded(Exception):
+    """The tool committed or rolled back, so none of its writes is kept."""
+
+
+class ToolTransaction:
+    def __init__(self, connection: sa.Connection, token: int, timeout: float, lease: float) -> None:
+        self.connection = connection
+        self._driver: psycopg.Connection[Any] = connection.connection.driver_connection  # type: ignore[assignment]
+        self._token = token
+        self._lease = lease
+        # The server itself ends a transaction that outlives its tool's timeout, and with it the tool's locks.
+        limit = min(round(timeout * 1000) + 1000, 2**31 - 1)
+        connection.exec_driver_sql(
+            f"{transaction_settings(limit / 1000)}; SET LOCAL statement_timeout = {limit};"
+            f" INSERT INTO executor.commit_guards VALUES ({token:d}, -1)"
+        )
+
+    def finish(self, move: Move) -> Moved:
+        """Write the outcome beside the tool's writes. Commit only if it won."""
+        run = runner(self._driver, prepare=False)
+        if not run(f"DELETE FROM executor.commit_guards WHERE token = {self._token:d} RETURNING 1"):
+            raise TransactionEnded
+        run(f"SET LOCAL idle_in_transaction_session_timeout = {min(round(max(self._lease, 2) * 1000), 2**31 - 1)}")
+        return move_if_unchanged(run, [move])[0]
+
+    def commit(self) -> None:
+        self._driver.commit()
+
+    def interrupt(self) -> None:
+        """From another thread: stop the statement that is running."""
+        with suppress(psycopg.Error):
+            self._driver.cancel_safe(timeout=2)
+
+
+@contextmanager
+def tool_transaction(database: Database, token: int, timeout: float, lease: float) -> Iterator[ToolTransaction]:
+    """Rolls back on the way out whatever was not committed."""
+    connection = database.for_tools.connect()
+    try:
+        yield ToolTransaction(connection, token, timeout, lease)
+    except BaseException as error:
+        if _ended_by_tool(getattr(error, "orig", error)):
+            connection.invalidate()
+            raise TransactionEnded from None
+        raise
+    finally:
+        with suppress(sa.exc.SQLAlchemyError, psycopg.Error):
+            connection.close()
+
+
+def _ended_by_tool(error: BaseException) -> bool:
+    if isinstance(error, psycopg.errors.ForeignKeyViolation):
+        return error.diag.constraint_name == "tool_must_not_commit"
+    return isinstance(error, psycopg.errors.ReadOnlySqlTransaction)

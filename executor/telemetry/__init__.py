@@ -1,0 +1,1 @@
+"""Logs, metrics and spans. They hold references and codes, never arguments or results."""

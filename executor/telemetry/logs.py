@@ -1,0 +1,62 @@
+"""Logs through structlog, to standard error: JSON off a terminal, readable on one."""
+
+import json
+import sys
+from typing import Any
+
+import structlog
+from structlog.typing import FilteringBoundLogger, Processor
+
+
+class _StandardError:
+    """Looks `sys.stderr` up on each line, since programs swap it. A log that cannot be written stops no call."""
+
+    def msg(self, line: str) -> None:
+        try:
+            sys.stderr.write(line + "\n")
+        except (OSError, ValueError, AttributeError):
+            return
+
+    debug = info = warning = error = critical = msg
+
+
+def _options(level: str) -> dict[str, Any]:
+    encode = json.JSONEncoder(default=str).encode
+    processors: list[Processor] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        structlog.dev.ConsoleRenderer(repr_native_str=True)
+        if sys.stderr and sys.stderr.isatty()
+        else lambda _logger, _method, event: encode(event),
+    ]
+    return {"processors": processors, "wrapper_class": structlog.make_filtering_bound_logger(level)}
+
+
+def _standalone(level: str) -> FilteringBoundLogger:
+    logger: FilteringBoundLogger = structlog.wrap_logger(_StandardError(), **_options(level)).bind()
+    return logger
+
+
+_own = _standalone("warning")
+_shared: FilteringBoundLogger = structlog.get_logger("executor")
+
+
+def log() -> FilteringBoundLogger:
+    """The application's structlog set-up if it has one, else our own, which leaves structlog's defaults alone."""
+    return _shared if structlog.is_configured() else _own
+
+
+def set_level(level: str) -> None:
+    global _own
+    _own = _standalone(level)
+
+
+def configure(level: str) -> None:
+    """For our own commands: tools' structlog lines take the same form, unless their application chose another."""
+    global _shared
+    if not structlog.is_configured():
+        structlog.configure(
+            logger_factory=lambda *_: _StandardError(), cache_logger_on_first_use=True, **_options(level)
+        )
+        _shared = structlog.get_logger("executor").bind()

@@ -1,0 +1,19 @@
+"""Prometheus metrics of this process. `tool` is always a registered name or `_other`: a model cannot choose it."""
+
+from functools import cache
+
+from prometheus_client import Counter, Gauge, Histogram
+
+OTHER = "_other"
+
+_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300, 3600)
+_calls = Counter("executor_calls", "Calls that ended, or were settled later, by status.", ["tool", "status"])
+_replays = Counter("executor_replays", "Repeats that were answered from the ledger.", ["tool"])
+_latency = Histogram("executor_call_seconds", "From accepting a call to its end.", ["tool"], buckets=_BUCKETS)
+
+overrides = Counter("executor_late_overrides", "Late successes that overrode a `failed`.")
+overruns = Gauge("executor_overrunning_tools", "Tools that still run past their timeout.")
+
+calls = cache(_calls.labels)
+replays = cache(_replays.labels)
+latency = cache(_latency.labels)
