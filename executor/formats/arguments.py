@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from executor.calls import CallError, JsonObject, Limits
-from executor.formats.decoding import DECODER, MAX_DIGITS, RepeatedKey, byte_length, encode
+from executor.formats.decoding import DECODER, MAX_DIGITS, RepeatedKey, Rounded, byte_length, encode
 
 _TOO_LONG = 10**MAX_DIGITS
 
@@ -110,8 +110,10 @@ def _checked(value: Any, levels: int, limits: Limits) -> Any:
         return value
     if kind is int or kind is float:
         if not (abs(value) < _TOO_LONG if kind is int else math.isfinite(value)):
-            raise Refused("a number must be finite, and not too large, small or long to be read exactly")
+            raise Refused("a number must be finite, and not too large or long to be read exactly")
         return value
+    if kind is Rounded:
+        raise Refused("this number would be rounded; send it as a string, or with fewer digits")
     if value is None or kind is bool:
         return value
     if levels <= 0:

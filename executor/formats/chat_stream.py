@@ -199,7 +199,7 @@ class ChatStream(Stream):
             refusals.check_no_error(choice)
             index = as_index(choice.get("index")) or 0
             if (state := self._choices.get(index)) is None:
-                self.spend(1024)  # about what its buffers take
+                self.spend(1024 if self._choices else 0)  # about what a further choice's buffers take
                 state = self._choices[index] = _Choice(self)
             delta = as_object(choice.get("delta"), "a delta")
             if not delta and not state.calls:

@@ -3,7 +3,7 @@
 What the other side cannot hold is refused by name. It is left out only if the caller lists that name in `drop`.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal
 
 from executor.calls import JsonObject, Limits
@@ -51,6 +51,8 @@ def _converter(to: str, drop: Collection[str]) -> "_ToChat | _ToResponses":
 
 
 def _plain(items: Iterable[Any]) -> list[JsonObject]:
+    if not isinstance(items, Iterable) or isinstance(items, str | bytes | Mapping) or hasattr(items, "model_dump"):
+        raise InvalidRequest(f"Cannot convert a value of type {type(items).__name__}. Pass a list.")
     try:
         return [Draft(_UNLIMITED).copy(as_object(item, "an entry")) for item in items]
     except InvalidResponse as error:
@@ -196,7 +198,7 @@ class _ToResponses(_Converter):
         elif role == "assistant":
             self.take(message, "role", "content", "refusal", "tool_calls")
             text = self._said(message.get("content")) + as_text(message.get("refusal"), "a refusal")
-            self.groups.append([{"role": role, "content": text}] if text else [])
+            self.groups.append([{"type": "message", "role": role, "content": text}] if text else [])
             for call in as_list(message.get("tool_calls"), "tool_calls"):
                 self._add_call(as_object(call, "a tool call"))
         elif role in ("user", "system", "developer"):

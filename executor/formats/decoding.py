@@ -9,12 +9,14 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 from executor.calls import JsonObject, Limits
 from executor.formats import refusals
 
 MAX_DIGITS = 4300  # the most that Python turns into an integer or back
+_MATERIAL = Decimal("0.001")
 _BLANK = re.compile(r"(?:[ \t\r\n\ufeff]|\[DONE\])*")
 _EVENT_FIELD = re.compile(r"(?:data|event|id|retry)?:")
 _LINE = re.compile(r'\{"|(?:data|event|id|retry)?:|\[DONE\]|$')
@@ -25,6 +27,10 @@ class RepeatedKey(dict[str, Any]):
     """An object whose text gave `key` more than once."""
 
     key: str
+
+
+class Rounded(float):
+    """A number whose text said more than a float can hold."""
 
 
 def _object(pairs: list[tuple[str, Any]]) -> JsonObject:
@@ -41,19 +47,21 @@ def _integer(text: str) -> float:
 
 
 def _fraction(text: str) -> float:
-    """A whole float may later pass for an integer, so it must be exactly the number that was written."""
+    """A float may later pass for an integer or a decimal amount, so it must print as the number that was written."""
     value = float(text)
-    if not value.is_integer() or text == repr(value):
+    if text == repr(value) or not math.isfinite(value):
         return value
-    from decimal import Decimal
-
     try:
-        exact = Decimal(text)
+        written, printed = Decimal(text), Decimal(repr(value))
     except ArithmeticError:
-        return math.nan
-    if exact == Decimal(repr(value)):
+        return Rounded(value)
+    if written == printed:
         return value
-    return int(exact) if exact == exact.to_integral_value() else math.nan
+    if value.is_integer():
+        return int(written) if written == written.to_integral_value() else Rounded(value)
+    # C and its kin print the float 0.1 as 0.10000000000000001. In the trillions that last digit is a cent, and counts.
+    is_spelling = written in (Decimal(f"{value:.17g}"), Decimal(f"{value:.16g}"))
+    return value if is_spelling and abs(written - printed) < _MATERIAL else Rounded(value)
 
 
 DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_int=_integer, parse_float=_fraction)

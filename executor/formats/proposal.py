@@ -154,8 +154,8 @@ class Draft:
             return self._plain(value.value)
         if isinstance(value, str):
             return self._counted(str(value))
-        if kind is float:
-            return value if math.isfinite(value) else None
+        if isinstance(value, float):
+            return float(value) if math.isfinite(value) else None
         if kind is bytes:
             return self._counted(b2a_base64(value, newline=False).decode())
         return self._plain(dict(value) if isinstance(value, dict) else as_object(value, f"a {kind.__name__} in it"))

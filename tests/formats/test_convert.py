@@ -16,7 +16,7 @@ RESPONSES = [
             {"type": "input_file", "file_id": "file_1"},
         ],
     },
-    {"role": "assistant", "content": "On it."},
+    {"type": "message", "role": "assistant", "content": "On it."},
     item("responses", *PAY),
     {"type": "custom_tool_call", "call_id": "c", "name": "sql", "input": "select 1"},
     {"type": "function_call_output", "call_id": "a", "output": "1"},
@@ -92,7 +92,16 @@ def test_what_has_no_equivalent_is_refused_by_name_unless_dropped_by_name(functi
 
 
 @pytest.mark.parametrize(
-    ("items", "to"), [([1], "chat"), ([{"role": "user", "content": 1}], "chat"), ([], "gemini"), (CHAT, "chat")]
+    ("items", "to"),
+    [
+        (1, "chat"),
+        (None, "responses"),
+        (CHAT[0], "responses"),
+        ([1], "chat"),
+        ([{"role": "user", "content": 1}], "chat"),
+        ([], "gemini"),
+        (CHAT, "chat"),
+    ],
 )
 def test_bad_input_is_an_invalid_request(items, to):
     with pytest.raises(InvalidRequest):

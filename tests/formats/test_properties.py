@@ -1,4 +1,5 @@
 import json
+from decimal import Decimal
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -71,6 +72,20 @@ def test_responses_to_chat_and_back_keeps_every_call(calls, text):
     assert parse(as_chat).calls == parse(output).calls
     assert back[-len(calls) :] == output[-len(calls) :]
     assert parse(back).text == text
+
+
+@seeded
+@given(st.floats(-1e12, 1e12), st.sampled_from(["{!r}", "{:.17g}", "{:.16e}"]))
+def test_a_float_printed_in_full_is_read_as_that_float(value, spelling):
+    assert read(whole("chat", ("a", "pay", f'{{"n":{spelling.format(value)}}}'))) == [("pay", {"n": value})]
+
+
+@seeded
+@given(st.integers(0, 10**20), st.integers(0, 99))
+def test_an_amount_in_cents_is_read_exactly_or_refused(units, cents):
+    amount = f"{units}.{cents:02}"
+    ((_, read_as),) = read(whole("chat", ("a", "pay", f'{{"n":{amount}}}')))
+    assert (read_as == "invalid_arguments" and units >= 10**13) or Decimal(str(read_as["n"])) == Decimal(amount)
 
 
 def places(value):

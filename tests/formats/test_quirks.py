@@ -88,6 +88,10 @@ def test_index_always_zero_gives_separate_calls(format):
     assert read(framed(format, call_events(format, 0, PAY) + call_events(format, 0, LOOK))) == BOTH
 
 
+def test_gemini_calls_in_separate_chunks_of_candidate_zero_are_separate():
+    assert read(stream("gemini", ("", *PAY[1:]), ("", *LOOK[1:]))) == BOTH
+
+
 @fragmented
 def test_index_always_zero_and_no_ids_gives_separate_calls(format):
     calls = [call_events(format, 0, ("", *call[1:])) for call in (PAY, LOOK)]
@@ -223,6 +227,40 @@ def test_nested_text_long_integers_and_nul_pass_unchanged(format, build, value):
 @every_format
 def test_a_long_integer_written_with_a_point_keeps_every_digit(format):
     assert read(whole_text(format, ("a", "pay", '{"n":9007199254740993.0}'))) == [("pay", {"n": 9007199254740993})]
+
+
+ROUNDED = ["0.10000000000000000001", "12345678901234567.89", "1.000000000000000001", "123456789.123456789", "3e-324"]
+ROUNDED += ["123456789012345.59", "0.12345678901234567", "1e-999", "1e-99999999999999999999"]
+
+
+@every_format
+@pytest.mark.parametrize("number", ROUNDED)
+def test_a_number_that_a_float_would_round_refuses_its_call_and_says_what_to_do(format, number):
+    call = ("a", "pay", f'{{"lines":[{{"amount":{number}}}]}}')
+    for response in [whole_text(format, call), *([] if format == "gemini" else [stream(format, call)])]:
+        (refused,) = parse(response).calls
+        assert refused.arguments is None
+        assert '"lines.0.amount": this number would be rounded; send it as a string' in refused.error.message
+        assert number not in refused.error.message
+
+
+def test_a_rounded_number_is_seen_in_vertex_partial_arguments():
+    call = {"name": "pay", "partialArgs": [{"jsonPath": "$.n", "numberValue": "@"}]}
+    assert read(jsonl(vertex(call)).replace('"@"', ROUNDED[0])) == REFUSED
+
+
+@every_format
+@pytest.mark.parametrize(
+    "number", ["19.90", "1.5E2", "0.1000000000000000000000", "0.10000000000000001", "19.989999999999998", "5e-324"]
+)
+def test_ordinary_spellings_of_a_float_are_read_as_that_float(format, number):
+    ((_, arguments),) = read(whole_text(format, ("a", "pay", f'{{"n":{number}}}')))
+    assert (arguments["n"], type(arguments["n"])) == (float(number), float)
+
+
+def test_a_long_number_outside_the_arguments_goes_back_as_a_plain_float():
+    body = whole_text("chat", PAY).replace('"content": null', f'"score": {ROUNDED[0]}')
+    assert (score := parse(body).output[0]["score"], type(score)) == (0.1, float)
 
 
 @fragmented
