@@ -70,9 +70,12 @@ def _read_call(entry: JsonObject, draft: Draft) -> JsonObject:
         output = draft.copy({**entry, "type": kind})
         draft.custom_call(output, "id", custom.get("name"), custom.get("input"))
         return output
-    if kind != "function":
-        return draft.copy(entry)  # hosted: the provider runs it
     function = without(as_object(entry.get("function"), "a call's function"), "parsed_arguments")
+    if kind != "function":
+        # Passing over a call that is ours would look like a final answer. Moonshot names its hosted tools this way.
+        if function.get("name") and kind != "builtin_function":
+            raise refusals.ambiguous(f"a tool call names a function, but its type is {refusals.label(kind)}")
+        return draft.copy(entry)  # hosted: the provider runs it
     output = draft.copy({**entry, "type": kind, "function": {**function, "arguments": None}})
     output["function"]["arguments"] = draft.text_call(output, "id", function.get("name"), function.get("arguments"))
     return output

@@ -53,6 +53,8 @@ def as_id(value: Any) -> str:
 def as_index(value: Any) -> int | None:
     if value is None or type(value) is int:
         return value
+    if type(value) is float and value.is_integer():  # some stores keep every number as a float
+        return int(value)
     raise refusals.malformed("an index is not an integer")
 
 

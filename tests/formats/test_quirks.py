@@ -429,6 +429,18 @@ def test_hosted_tools_are_sent_back_and_never_run(format):
     assert all(json.dumps(hosted) in json.dumps(proposal.output) for hosted in HOSTED[format])
 
 
+def test_a_function_call_of_an_unknown_type_is_never_passed_over():
+    odd = item("chat", *PAY) | {"type": "Function"}
+    for response in (envelope("chat", [odd]), chat(odd)):
+        assert "its type is Function" in refusal(response).message
+    assert read(envelope("chat", [odd | {"type": "builtin_function"}])) == []
+
+
+@every_format
+def test_an_index_written_with_a_point_is_that_index(format):
+    assert read(json.loads(json.dumps(stream(format, PAY, LOOK)), parse_int=float)) == BOTH
+
+
 def test_a_legacy_function_call_goes_back_as_a_tool_call():
     function = {"name": "pay", "arguments": '{"n":1}'}
     for response in ({"role": "assistant", "function_call": function}, framed("chat", [chunk(function_call=function)])):
