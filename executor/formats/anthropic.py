@@ -11,7 +11,8 @@ from executor.formats.proposal import Draft, Proposal
 from executor.formats.shapes import as_index, as_list, as_object, as_text, join, without
 from executor.formats.stream import Stream, in_order
 
-_GOOD_ENDINGS = {"tool_use", "end_turn", "stop_sequence", "pause_turn", "compaction"}
+_PAUSES = ("pause_turn", "compaction")
+_GOOD_ENDINGS = {"tool_use", "end_turn", "stop_sequence", *_PAUSES}
 # The field of each kind of delta that is a fragment of the block's own.
 _FRAGMENTS = {
     "text_delta": "text",
@@ -24,7 +25,9 @@ _FRAGMENTS = {
 def read(message: JsonObject, draft: Draft) -> Proposal:
     if "stop_reason" in message or "usage" in message:
         refusals.check_ending("stop_reason", message.get("stop_reason"), _GOOD_ENDINGS)
-    return read_blocks(as_list(message.get("content"), "content"), draft)
+    proposal = read_blocks(as_list(message.get("content"), "content"), draft)
+    proposal.paused = message.get("stop_reason") in _PAUSES
+    return proposal
 
 
 def read_blocks(blocks: Sequence[Any], draft: Draft) -> Proposal:
@@ -159,7 +162,8 @@ class AnthropicStream(Stream):
         refusals.check_ending("stop_reason", self._stop_reason, _GOOD_ENDINGS)
         if any(block.start.get("type") == "tool_use" for block in self._open):
             raise refusals.incomplete("a call in the stream was never finished")
-        return read_blocks([block.whole(self.limits) for block in in_order(self._blocks)], draft)
+        content = [block.whole(self.limits) for block in in_order(self._blocks)]
+        return read({"content": content, "stop_reason": self._stop_reason}, draft)
 
 
 def result(answer: Answer) -> JsonObject:

@@ -24,6 +24,7 @@ class Proposal:
     calls: list[ProposedCall]
     output: list[JsonObject]
     text: str
+    paused: bool = False  # the model has more to say once it is sent this output again
 
 
 def describe(proposal: Proposal) -> list[JsonObject]:

@@ -1,6 +1,6 @@
 """From whatever an SDK gave the application to a proposal: tell the format from the shape, and read it."""
 
-from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from typing import Any
 
@@ -10,8 +10,9 @@ from executor.formats import anthropic, chat, gemini, refusals, responses
 from executor.formats.chat_stream import ChatStream
 from executor.formats.decoding import decode, join_pieces
 from executor.formats.proposal import Draft, Proposal
-from executor.formats.shapes import as_list, as_object
+from executor.formats.shapes import as_list, as_object, is_object
 from executor.formats.stream import Stream
+from executor.formats.transcript import is_result
 
 _DEFAULT_LIMITS = Limits()
 _TEXT = (str, bytes, bytearray)
@@ -24,7 +25,7 @@ _ANTHROPIC_BLOCKS = ("tool_use", "text", "thinking", "redacted_thinking", "serve
 
 def parse(response: Any, limits: Limits = _DEFAULT_LIMITS, *, salt: str = "") -> Proposal:
     """Read a whole response, a bare message or a stream. Calls that lack an ID get one made from `salt`."""
-    if type(response) is dict or _is_object(response):
+    if type(response) is dict or is_object(response):
         return _read_object(as_object(response, "the response"), limits, salt)
     if isinstance(response, Proposal):
         return response
@@ -106,7 +107,7 @@ class Accumulator:
         return "".join(shown)
 
     def _take(self, value: Any) -> str:
-        if type(value) is not dict and not _is_object(value):
+        if type(value) is not dict and not is_object(value):
             raise refusals.unknown_format(f"a value of type {type(value).__name__}")
         event = as_object(value, "an event")
         if event.get("type") == "chunk" and "chunk" in event:  # from the openai package's stream helper
@@ -158,10 +159,6 @@ def _stream_failures() -> Iterator[None]:
         raise
     except Exception as error:
         raise refusals.incomplete(f"the stream broke off with {type(error).__name__}") from error
-
-
-def _is_object(value: Any) -> bool:
-    return hasattr(value, "model_dump") or isinstance(value, Mapping)
 
 
 def _is_whole(value: JsonObject) -> bool:
@@ -270,9 +267,4 @@ def _read_items(items: list[JsonObject], draft: Draft) -> Proposal:
 
 def _is_answer(item: JsonObject) -> bool:
     """Whether the application wrote this. Reading a transcript as a response would propose its old calls again."""
-    return bool(
-        item.get("role") not in (None, "assistant")
-        or item.get("type") in ("function_call_output", "custom_tool_call_output", "tool_result")
-        or item.get("functionResponse")
-        or item.get("function_response")
-    )
+    return item.get("role") not in (None, "assistant") or is_result(item)

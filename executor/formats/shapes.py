@@ -11,6 +11,10 @@ from executor.formats.decoding import RepeatedKey
 _HELPER_FIELDS = {"snapshot", "parsed", "parsed_arguments", "sdk_http_response", "automatic_function_calling_history"}
 
 
+def is_object(value: Any) -> bool:
+    return hasattr(value, "model_dump") or isinstance(value, Mapping)
+
+
 def as_object(value: Any, where: str) -> JsonObject:
     """`value` as a dict, which may be the caller's own and must not be changed. Null reads as empty."""
     if type(value) is dict:
