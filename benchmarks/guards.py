@@ -1,6 +1,6 @@
 """Times the two guards on every call: the policy's decision and redaction. Needs no database.
 
-python benchmarks/guards.py [--json]
+python -m benchmarks.guards [--json]
 """
 
 import argparse
@@ -44,6 +44,8 @@ HOSTILE = {
     "digits": ("", "4"),
     "groups of digits": ("", "4111 "),
     "card numbers": ("", "4242" * 4 + " "),
+    "colours": ("token=x ", "\x1b[0m"),
+    "nested blocks": ("", "token:\n "),
     "percent escapes": ("token%3D", "%41"),
 }
 

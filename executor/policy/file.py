@@ -16,7 +16,7 @@ from executor.policy.rule import FieldError, Rule
 _LARGEST = 4 * 1024 * 1024
 _MOST_ERRORS = 20
 _NO_RULES = "rule = []"
-# Run only on what the TOML reader has accepted. Strings and comments are consumed, so that nothing in them passes for a key.
+# Run only on what the TOML reader has accepted. Strings and comments are consumed, lest they pass for keys.
 _PLACE = re.compile(
     r"""^[ \t]*(?P<table>\[\[?)[ \t]*["']?(?P<name>[\w-]+)["']?[ \t]*(?:\.(?P<child>[\w-]*))?
     | ^[ \t]*+(?P<quote>["']?)(?P<key>[\w-]++)(?P=quote)[ \t]*+[=.]

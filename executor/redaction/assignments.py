@@ -16,22 +16,29 @@ from executor.redaction.spans import REDACTED, Span
 from executor.redaction.syntax import QUOTE, end_of
 
 _LAST_WORDS = " (?:number|code|phrase|security number)"
+_MORE_WORDS = r"(?: \(?\w{1,12}\)?){1,3}"  # of a quoted key, such as "Password (new)"
 _LINK = rf"(?:{QUOTE})?\]?[ \t]{{0,40}}(?:=>|:=|={{1,3}}|:)| (?:is|was):? "  # between a name and its value
-CLUES = [rf"(?i){stem}(?:[\w.-]*|{_LAST_WORDS})(?:{_LINK})" for stem in STEMS]
+CLUES = [rf"(?i){stem}(?:(?:[\w.-]*|{_LAST_WORDS})(?:{_LINK})|\w*{_MORE_WORDS}{QUOTE}:)" for stem in STEMS]
 
-_NOTHING = r"""[ \t]*+(?:null|none|nil|undefined|true|false|\[\]|\{\}|\[redacted\])(?![^\s,;&)\]}\\"'])|&\w*+[=&]"""
+_NOTHING = r"""[ \t]*+(?:null|none|nil|undefined|true|false|\[\]|\{\}|\[redacted\])(?![^\s,;&)\]}\\"'])"""
 _NAME_BACKWARDS = re.compile(r"[\w.-]{0,64}+")
 _WORD_BACKWARDS = re.compile(r" [^\W\d_]{1,24}+(?![\w=])")
-_LINE_START_BACKWARDS = re.compile(r"(?: tropxe| tes)?[ \t<>*-]{0,64}+(?:[\r\n]|\Z)")
-_OPENING = re.compile(rf"""([ \t]*+)(?:(?:\w{{1,20}}\(|[bru]|\s{{1,80}})?({QUOTE})|([\[{{(])|([|>][-+]?[\r\n]++))?""")
+_LINE_START_BACKWARDS = re.compile(r"""(?: tropxe| tes)?[ \t<>*-]{0,64}+(?:[\r\n"']|\Z)""")
+_NESTED = re.compile(r"[\r\n]++(?=( *+)(- )?)")
+_BEFORE_QUOTE = r"\w{1,20}\(|[bru]|\s{1,80}|(?:[sS]tr|[sS]tring|SecretStr) ?= ?"
+_OPENING = re.compile(rf"([ \t]*+)(?:(?:{_BEFORE_QUOTE})?({QUOTE})|([\[{{(])|([|>][-+]?[\r\n]++))?")
 _AFTER_STRING = re.compile(r"""\s{0,80}(?:[,:]\s{0,80}(?:\\*+["']|[\[{])|[}\])]++(?![^,\s\\"])|\Z)""")
 _COUNT = re.compile(r"""[0-9][0-9,.]{0,12}k?(?!\w)|\{(?:\s*+\\*+["']\w++\\*+["']: ?[0-9]++,?){1,20}+\s*+\}""")
 _WORD_ENDS = r"""(?: [A-Za-z0-9]|[.,]?(?:[\n"'\\]|\Z))"""
 _COMPLAINT = re.compile(
     r"(?i:is|was|has|must|should|cannot|not|too|please|expired|invalid|missing|required|incorrect|expected|unexpected|"
-    rf"field|value|input|string|extra){_WORD_ENDS}"
+    r"field|value|input|string|extra|failed|unable|could|error|connection|permission|context|timeout|signature|"
+    rf"unauthorized|forbidden|malformed|unknown){_WORD_ENDS}"
 )
+_TEST_REPORT = re.compile(r"(?i:pass): (?:Test[A-Z_]|tests?[_/]|[0-9]{1,3}(?![^\s,]))")
 _PROSE = re.compile(rf"(?i:a|an|the|it|no|this|that|you|your|we|use|see|always|never|at|in|to|of|for){_WORD_ENDS}")
+# A token is never a short word, and a secret that is told has an article.
+_SENTENCE = re.compile(r"(?:(?<= token:)|(?<=[Tt]he secret:)|(?<= a secret:)) [a-z]{1,12}+ [a-z]++[ .]")
 # After `is` or `was`: quoted, or with letters and digits, or a run of digits.
 _SPOKEN = r"""\\*+["']\w|[^\s0-9]{1,40}+[0-9]|[0-9]{4}"""
 
@@ -40,7 +47,8 @@ _SPOKEN = r"""\\*+["']\w|[^\s0-9]{1,40}+[0-9]|[0-9]{4}"""
 def _after(stem: str) -> re.Pattern[str]:
     """Match lower-case text from a stem to the end of its link. A user's own name may have separators anywhere."""
     start = stem if stem in STEMS else "[-_. ]?".join(map(re.escape, stem))
-    return re.compile(rf"{start}(?:[\w.-]{{0,40}}+|{_LAST_WORDS})((?>{_LINK}))(?!{_NOTHING})(?:(?<! )|(?={_SPOKEN}))")
+    rest = rf"[\w.-]{{0,40}}+|{_LAST_WORDS}|\w{{0,12}}+(?>{_MORE_WORDS})(?={QUOTE}:)"
+    return re.compile(rf"{start}(?:{rest})((?>{_LINK}))(?!{_NOTHING})(?:(?<! )|(?={_SPOKEN}))")
 
 
 class Assignments:
@@ -68,13 +76,12 @@ class Assignments:
             done = link_end
             if kind in HIDDEN and (span := self._value(start, name_end, link_end, kind)):
                 done = span[1]
-                if span[0] < done:
-                    yield span
+                yield span
 
     def _in_context(self, start: int, end: int, kind: Kind) -> tuple[int, Kind]:
         """Two words may make one name (`API key`, `page token`), and a query string's `key` is a secret."""
         view, size = self._view, len(self._view)
-        if view[start - 1 : end + 1] in ("?key=", "&key="):
+        if view[start - 1 : end + 1] in ("?key=", "&key=", ";key="):
             return start, Kind.SECRET
         if word := _WORD_BACKWARDS.match(self._backwards, size - start):
             longer = self._kind_of(view[size - word.end() : end])
@@ -98,7 +105,7 @@ class Assignments:
         if kind is Kind.UNLESS_COUNT and _COUNT.match(view, at):
             return None
         if block:
-            return inside, syntax.block_end(view, inside), REDACTED
+            return inside, syntax.block_end(text, view, inside), REDACTED
         if quoted_name and link[-1] == ":":  # JSON stays JSON
             escapes = len(link) - len(link.lstrip("\\"))
             end = end_of(syntax.brackets(escapes), text, at) if bracket else end_of(syntax.SCALAR, view, at)
@@ -114,11 +121,20 @@ class Assignments:
         before = view[start - 1 : start]
         if link == ":" and (before in (":", "/") or view[at : at + 1] == ":" or _COMPLAINT.match(view, at)):
             return None  # part of an ARN or a path, or a message about the field
+        if _TEST_REPORT.match(view, start):
+            return None
+        line = _LINE_START_BACKWARDS.match(self._backwards, len(view) - start)
+        if link == ":" and line and (below := _NESTED.match(view, at)):  # YAML, with the value on the next lines
+            deeper = len(below[1]) + bool(below[2]) > len(line[0].rstrip("\r\n\"'"))
+            return (below.end(1), syntax.block_end(self._text, view, below.end()), REDACTED) if deeper else None
         if kind is Kind.HEADER and before not in ("?", "&"):
             return at, end_of(syntax.HEADER, view, at), REDACTED
         a_setting = link[-1] != " " and (link != "=" or view[start:name_end].isupper())
-        if a_setting and _LINE_START_BACKWARDS.match(self._backwards, len(view) - start):
+        if a_setting and line:
+            edge = len(view) - line.end()
+            if self._text[edge] in "\r\n" or (edge == 0 and view[0] not in "\"'"):
+                return at, end_of(syntax.WHOLE_LINE, self._text, at), REDACTED
             return at, end_of(syntax.LINE, view, at), REDACTED
-        if link == ":" and _PROSE.match(view, at):
+        if link == ":" and (_PROSE.match(view, at) or _SENTENCE.match(view, name_end + 1)):
             return None
         return at, at + len(view[at : end_of(syntax.WORD, view, at)].rstrip(")]}")), REDACTED

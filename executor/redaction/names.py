@@ -20,6 +20,7 @@ class Kind(Enum):
     ID = auto()  # an object's ID, though it may look like a card number
     LABEL = auto()  # the `name` of {"name": ..., "value": ...}
     NAMES = auto()  # a list of field names, so not a name and its value
+    KEY_TYPE = auto()  # the `kty` of a JSON Web Key, whose private parts have names such as `d`
 
 
 HIDDEN = (Kind.SECRET, Kind.HEADER, Kind.UNLESS_COUNT)
@@ -28,7 +29,7 @@ HIDDEN = (Kind.SECRET, Kind.HEADER, Kind.UNLESS_COUNT)
 STEMS = (
     *("pass", "pw", "secret", "token", "key", "auth", "cred", "cookie", "sess", "sid", "bearer", "jwt", "sig"),
     *("card", "cc", "cv", "pan", "pin", "otp", "code", "ssn", "social", "csrf", "xsrf", "mnemonic", "phrase"),
-    *("assertion", "saml"),
+    *("assertion", "saml", "pat"),
 )
 _STEM = re.compile("|".join(STEMS))
 
@@ -41,21 +42,32 @@ def _any(words: str) -> str:
 _KEY_OF = _any(
     "api access secret private priv signing encryption decryption master license licence auth app application client "
     "account subscription session ssh hmac shared consumer service admin root webhook aes deploy recovery functions "
-    "role stripe openai anthropic tls ssl jwt crypto security write"
+    "role stripe openai anthropic tls ssl jwt crypto security write storage mailgun sendgrid gemini"
 )
 _ANYWHERE = re.compile(
     r"pass ?(?:word|wd|phrase|code)s? |secrets? |credentials? |(?:api|secret|private|access) ?keys? "
     rf"| (?:{_KEY_OF} ?keys?|pwd|creds|jwt|mnemonic|ssn|cv[vc]|(?:seed|recovery) ?phrase|social ?security) "
 )
 _AT_END = re.compile(
-    r" (?:pw|pin|t?otp|auth|bearer|csrf|xsrf|pan|cvn|sig|(?:db|user|admin|root|smtp|mail|ftp|redis|mysql|pg) ?pass|"
+    r"^ pass $| [a-z]+ (?:pass|pat) $"
+    r"| (?:pw|pin|t?otp|auth|bearer|csrf|xsrf|pan|cvn|sig|(?:db|user|admin|root|smtp|mail|ftp|redis|mysql|pg) ?pass|"
     r"(?:php|j)sess(?:ion)?id|sessionid|connect sid|(?:card|cc) ?(?:number|num|no)s?|credit ?card|client assertion|"
     r"(?:amz|goog|hub|stripe|webhook|slack) signature|saml ?response|code verifier|key (?:material|data)|"
-    r"(?:security|verification|auth|authorization|recovery|backup|otp|mfa|pin|access) ?codes?) $|^ pass $| [a-z]+ pass $"
+    r"(?:security|verification|auth|authorization|recovery|backup|otp|mfa|pin|access) ?codes?) $"
 )
 _NOT_A_SECRET = re.compile(
-    r" (?:boarding|day|first|second|season|bus|tests?|checks?|guest|ski|map|location|gpio|requires?) (?:pass|pin|auth) $"
-    r"|^ (?:has|is|use|needs?|requires?) "
+    r" (?:boarding|day|first|second|season|bus|tests?|checks?|guest|ski|map|location|gpio|overall|requires?) "
+    r"(?:pass|pin|auth) $|^ (?:has|is|use|needs?|requires?) | rate ?limit .*tokens $| client request token $"
+)
+# In the environment, any vendor's name may stand before `_KEY`, so there we list the keys that open nothing.
+_VARIABLE_KEY = re.compile(r"[A-Z][A-Z0-9_]*_KEY")
+_HARMLESS_KEY = re.compile(
+    "(?:^|_)"
+    + _any(
+        "cache primary foreign sort partition range hash row unique lookup group routing idempotency dedup public pub "
+        "publishable site gpg project issue object s3 file"
+    ).upper()
+    + "_KEY$"
 )
 _HEADER = re.compile(r"(?:authori[sz]ation|cookies?|cookie ?jar) (?:headers? |value )?$")
 _ABOUT = re.compile(  # a last word that makes the field a fact about a secret
@@ -65,7 +77,7 @@ _ABOUT = re.compile(  # a last word that makes the field a fact about a secret
         "expiry expires expiration expired lifetime age timeout seconds days url uri endpoint path file dir policy "
         "required enabled status state version scopes? prefix last fingerprint provider method format error message "
         "strength changed updated created valid details symbol address balance amount decimals index remaining "
-        "rate source field label description"
+        "rate source field label description check issued change on scanning consent stdin"
     )
     + " $"
 )
@@ -73,7 +85,8 @@ _FILES = tuple(f".{kind}" for kind in ("py", "js", "ts", "go", "rs", "rb", "java
 _TOKEN = re.compile(r"token(s?) ")
 _CURSOR = re.compile(
     _any(
-        "page paging pagination next prev previous continuation continue cursor sync delta resume scroll forward backward"
+        "page paging pagination next prev previous continuation continue cursor sync delta resume scroll forward "
+        "backward skip offset"
     )
     + r" ?tokens? $| cursor $"
 )
@@ -132,9 +145,11 @@ class Names:
             return own
         if squashed in _LABELS:
             return Kind.LABEL
+        if name == "kty":
+            return Kind.KEY_TYPE
         if squashed in _NAME_LISTS or squashed.endswith(("fields", "columns", "scopes")):
             return Kind.NAMES
-        if not _STEM.search(squashed) and not squashed.endswith(("id", "cursor")):
+        if not _STEM.search(squashed) and not squashed.endswith(("id", "ids", "cursor")):
             return Kind.PLAIN
         return _built_in(name, squashed)
 
@@ -150,13 +165,15 @@ def _built_in(name: str, squashed: str) -> Kind:
         return Kind.CURSOR
     if name in ("secret_id", "VAULT_SECRET_ID"):  # Vault's is a password, unlike AWS's SecretId
         return Kind.SECRET
-    if words.endswith(" id "):
+    if words.endswith((" id ", " ids ")):
         return Kind.PLAIN if "card" in words else Kind.ID
     if _ABOUT.search(words) or _NOT_A_SECRET.search(words) or name.endswith(_FILES) or name == "PWD":
         return Kind.PLAIN
     if _HEADER.search(words):
         return Kind.HEADER
     if _ANYWHERE.search(words) or _AT_END.search(words):
+        return Kind.SECRET
+    if _VARIABLE_KEY.fullmatch(name) and not _HARMLESS_KEY.search(name):
         return Kind.SECRET
     if token := _TOKEN.search(words):
         if _COUNTED.search(words):

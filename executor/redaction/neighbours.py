@@ -43,7 +43,12 @@ def _labelled(text: str, view: str, match: re.Match[str], _: object) -> tuple[in
     return value.end(), end_of(syntax.SCALAR if value[0].rstrip(": ")[-1] in "\"'" else syntax.LINE, view, value.end())
 
 
-def _element(text: str, view: str, match: re.Match[str], _: object) -> tuple[int, int]:
+def _header(text: str, view: str, match: re.Match[str], _: object) -> tuple[int, int] | None:
+    start, end = _quoted(text, match)
+    return (start, end) if " " in text[start:end] or "=" in text[start:end] else None  # else another header's name
+
+
+def _content(text: str, view: str, match: re.Match[str], _: object) -> tuple[int, int]:
     return match.span("content")
 
 
@@ -72,9 +77,21 @@ FORMS = (
     Form(
         r"<(?:\w+:)?NAME[ >]",
         r"<(?:\w{1,20}+:)?NAME(?: [^<>]*+)?>(?P<content><!\[cdata\[(?:[^\]<]++|\](?!\]>)|<(?!!))*+\]\]>|[^<]++)</",
-        _element,
+        _content,
     ),
-    Form(rf"--NAME(?: |{QUOTE},)", rf"--NAME(?: |{QUOTE}, ?(?={QUOTE}))(?P<quote>{QUOTE})?(?![-\s])", _flag),
+    Form(rf"name={QUOTE}NAME{QUOTE}>", rf"name={QUOTE}NAME{QUOTE}>(?P<content>[^<\s][^<]*+)</", _content),
+    Form(r"<key>NAME</key>", r"<key>NAME</key>\s*+<string>(?P<content>[^<]++)</", _content),
+    Form(
+        rf"(?:authorization|cookie){QUOTE},",
+        rf"""["'](?=(?:proxy-)?authorization|(?:set-)?cookie)NAME{QUOTE},\s{{0,80}}+(?P<quote>{QUOTE})""",
+        _header,
+    ),
+    Form(r"env +NAME ", rf"env ++(?=[a-z]++_)NAME ++(?P<quote>{QUOTE})?", _flag),
+    Form(
+        rf"--NAME(?: |{QUOTE},)",
+        rf"--NAME(?: |{QUOTE}, ?(?={QUOTE}))(?P<quote>{QUOTE})?(?![-\s]|(?:option|flag|argument)\b)",
+        _flag,
+    ),
 )
 CLUES = ["(?i)" + form.clue.replace("NAME", rf"[\w.-]*(?:{'|'.join(STEMS)})[\w.-]*") for form in FORMS]
 
@@ -90,7 +107,7 @@ def find(form: Form, text: str, view: str, kind_of: Callable[[str], Kind]) -> It
     for match in _compiled(form).finditer(syntax.lowered(view)):
         start, end = match.span("name")
         kind = kind_of(view[start:end])
-        if start >= done and kind in HIDDEN and (found := form.locate(text, view, match, kind_of)):
-            done = found[1]
-            if found[0] < done and not (kind is Kind.UNLESS_COUNT and view[found[0] : done].isdigit()):
-                yield *found, REDACTED
+        if start >= done and kind in HIDDEN:
+            start, done = form.locate(text, view, match, kind_of) or (end, end)
+            a_count = kind is Kind.UNLESS_COUNT and view[start:done].isdigit()
+            yield done if a_count else start, done, REDACTED

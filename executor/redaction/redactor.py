@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable
 from typing import Any
 
 from executor.redaction.names import HIDDEN, Kind, Names
-from executor.redaction.shapes import JWT, is_card
+from executor.redaction.shapes import JWT, PRIVATE_PARTS, is_card
 from executor.redaction.spans import REDACTED, hide
 from executor.redaction.text import Patterns, may_hold_secret, secrets
 
@@ -99,7 +99,12 @@ class Redactor:
     def _settled_by_name(self, holder: dict[Any, Any], key: Any, item: Any, kind: Kind) -> bool:
         """Apply what a key says about its value, and say whether that leaves nothing for its shape to decide."""
         if kind is Kind.ID:
-            return isinstance(item, int) or (isinstance(item, str) and item.isdigit())
+            if isinstance(item, list) and all(map(_is_number, item)):
+                holder[key] = item.copy()
+                return True
+            return _is_number(item)
+        if kind is Kind.KEY_TYPE:
+            holder.update({part: REDACTED for part in PRIVATE_PARTS if part in holder})
         if kind in HIDDEN:
             if hidden := _is_secret(item, kind):
                 holder[key] = REDACTED
@@ -109,7 +114,7 @@ class Redactor:
                 if str(other).lower() in _VALUE_KEYS and self._names_secret(item, value):
                     holder[other] = REDACTED
         if kind is Kind.CURSOR:
-            return isinstance(item, int) or (isinstance(item, str) and bool(item.isdigit() or JWT.fullmatch(item)))
+            return _is_number(item) or (isinstance(item, str) and bool(JWT.fullmatch(item)))
         return kind is Kind.KEPT and not isinstance(item, (dict, list, tuple))
 
     def _names_secret(self, name: str, value: Any) -> bool:
@@ -166,6 +171,10 @@ def _remember(kinds: dict[Any, Kind], name: str, kind: Kind) -> Kind:
     if len(name) <= _LONGEST_NAME:
         kinds[name] = kind
     return kind
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int) or (isinstance(value, str) and value.isdigit())
 
 
 def _is_secret(value: Any, kind: Kind) -> bool:

@@ -20,6 +20,7 @@ _LONGEST_INTEGER = 14_000  # bits; `json.loads` refuses more than 4,300 digits
 # Shared or endless parts can make a small object unfold without end. A value costs its length plus a fixed price.
 _ALLOWANCE, _PRICE = 64 * 1024 * 1024, 64
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_EXACT: tuple[tuple[type, Any], ...] = ((str, str.__str__), (int, int.__int__), (float, float.__float__))
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -114,7 +115,7 @@ class _Conversion:
             return REDACTED
         if isinstance(value, Enum):
             return self.plain(value.value)
-        for base, exact in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
+        for base, exact in _EXACT:
             if isinstance(value, base):
                 return self.plain(exact(value))
         if isinstance(value, bytes | bytearray | memoryview):

@@ -85,6 +85,8 @@ def _jwts(text: str) -> Iterator[Span]:
     return ((*match.span(), REDACTED) for match in _JWT_OR_NOT.finditer(text) if match.lastindex)
 
 
+JWTS = Shape(r"eyJ[\w-]{7,}\.[\w-]*\.", _jwts)
+
 _DIGITS = re.compile(
     r"""[2-6](?<![\w][2-6])(?<![0-9]\.[2-6])(?<![0-9a-fA-F]{4}-[2-6])[0-9]{3}
     (?: [0-9]{9,15}+ | ([ .\xa0-])(?: [0-9]{4}\1[0-9]{4}\1[0-9]{4}(?:\1[0-9]{3}(?![0-9]))? | [0-9]{6}\1[0-9]{4,5} ) )
@@ -104,7 +106,7 @@ def is_card(number: str) -> bool:
     return total % 10 == 0 and _ISSUED.fullmatch(digits) is not None
 
 
-_AFTER_ID = re.compile(r"""(?:(?<!card)[_-]id|[a-z](?<![cC]ard)I[dD]|\bid)\\*["']?[:=] ?\\*["']?$""")
+_AFTER_ID = re.compile(r"""(?:(?<!card)[_-]id|[a-z](?<![cC]ard)I[dD]|\bid)s?\\*["']?[:=] ?\[?\\*["']?$""")
 _AFTER_JSON_KEY = re.compile(r'(\\*"): ?$')
 
 
@@ -129,19 +131,41 @@ def _cards(text: str) -> Iterator[Span]:
 _SLASH = r"\\{0,7}/"  # JSON may escape it, once for each level
 _PEM = r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
 _CREDENTIAL = r"[\w.~+/-]"
+_DATABASES = ("postgres", "mysql", "mariadb", "mssql", "mongodb", "redis", "amqp")
+_UP_TO_AT = r"""(?:[^\s"'@:]++|:(?!\\*/\\*/)|["'](?=\w))*+"""
+PRIVATE_PARTS = ("d", "p", "q", "dp", "dq", "qi", "k")  # of a JSON Web Key
+_PRIVATE_PART = "|".join(PRIVATE_PARTS)
 
 SHAPES = (
     *_VENDOR_KEYS,
-    Shape(r"eyJ[\w-]{7,}\.[\w-]*\.", _jwts),
+    JWTS,
     Shape(r"[2-6]\d{12}|[2-6]\d{3}(?:[ .-]|\xc2\xa0)\d{4}(?:\d\d)?(?:[ .-]|\xc2\xa0)\d{4}", _cards),
     # A key that was cut short has no last line, and is hidden up to the end of its string.
     _shape(_PEM, rf"""{_PEM}(?:[^"'\\-]++|\\++(?!["'])|-(?!----END ))*+(?:-----END [A-Z0-9 ]{{0,50}}-----)?"""),
+    _shape("Private-Lines: ", r"Private-Lines: [0-9]++\s++([A-Za-z0-9+/=]++(?:\s++[A-Za-z0-9+/=]++(?!-))*+)"),  # PuTTY
+    _shape(r"""kty\\*["']:""", rf"""["'](?:{_PRIVATE_PART})\\*+["']: ?\\*+["']([\w-]{{22,}}+)"""),
     # A password may hold an unescaped `@` or `/`, but digits before a `/` are a port.
     _shape(
         rf":{_SLASH}{_SLASH}[^\s/:]*:\S*@",
         rf""":{_SLASH}{_SLASH}[^\s/:"\[?#]*+:(?![0-9]*+[/?#\\,])"""
         r"""((?:[^\s"@:]++|:(?!\\*/\\*/))*+"""
         r"""(?:@(?:[^\s"'@/?#,]*+|[^\s"'@/?#,.:]*+[/#][^\s"'@?=,/]*+)(?=@))*+)@""",
+    ),
+    # A database's URL has no `@` in its path, so there the password runs to the last one, whatever it holds.
+    *(
+        _shape(
+            rf"{scheme}[\w+]*:{_SLASH}{_SLASH}[^\s/:]*:\S*@",
+            rf"""{scheme}[\w+]{{0,20}}+:{_SLASH}{_SLASH}[^\s/:"\[?#@]*+:(?![0-9]{{2,5}}+(?:{_SLASH}\w*+)?[?;,]\w++[=:.])"""
+            rf"({_UP_TO_AT}(?:@(?![\w.:-]*+{_SLASH}\w*+\?\w++=){_UP_TO_AT}(?=@))*+)@",
+        )
+        for scheme in _DATABASES
+    ),
+    _shape(r"@(?:tcp|unix)\(", r""":([^\s"':@]++)@(?:tcp|unix)\("""),  # Go's MySQL driver
+    _shape("jdbc:oracle:", r"""jdbc:oracle:\w++:\w++/([^\s"@]{1,128}+)@"""),
+    # Elsewhere a `code` or a `signature` is rarely a secret.
+    *(
+        _shape(rf"[?&;]{name}=[\w%./~+-]{{{least}}}", rf"{name}=(?<=[?&;]{name}=)([\w%./~+=-]{{{least},}}+)")
+        for name, least in (("code", 20), ("Signature", 12), ("signature", 12))
     ),
     _shape(rf":{_SLASH}{_SLASH}[\w-]{{20,}}@", rf":{_SLASH}{_SLASH}([\w-]{{20,}}+)@"),
     *(
@@ -161,5 +185,13 @@ SHAPES = (
     _shape("/webhooks", rf"/webhooks{_SLASH}[0-9]{{17,20}}{_SLASH}([\w-]{{40,}}+)"),  # Discord
     _shape(r"[0-9]:AA[\w-]{30}", r":(?<=[0-9]{6}:)(AA[\w-]{30,}+)"),  # Telegram
     _shape("_secret_[A-Za-z0-9]{20}", "_secret_([A-Za-z0-9]{20,}+)"),  # Stripe's client secrets follow an object's ID
-    _shape(r" (?:-u|--user) \S+:", r""" -(?:u|-user) ["']?[^\s:"']++:(?![0-9]++\s)([^\s"'\\]++)"""),  # curl
+    _shape(r" (?:-u|--user) \S+:", r""" -(?:u|-user) \\*+["']?\w[^\s:"']*+:(?![0-9]++\s)([^\s"'\\]++)"""),  # curl
+    _shape(r""" -b \\*["']\w+=""", r""" -b \\*+["'](\w++=[^"'\\\n]++)"""),  # curl's cookies
+    _shape(r"mysql.* -p\S", r"""mysql\w{0,8}+(?: (?!-p)[^\s"']{1,80}+){0,8}+ -p\\*+["']?([^\s"'\\]++)"""),
+    _shape(r"redis-cli.* -a ", r"""redis-cli(?: (?!-a )[^\s"']{1,80}+){0,8}+ -a \\*+["']?([^\s"'\\]++)"""),
+    _shape(r"machine \S+\s+login ", r"""machine \S{1,255}+\s++login \S{1,255}+\s++password ([^\s"'\\]++)"""),  # .netrc
+    *(
+        _shape(f"{words} '", rf"{words} '((?:[^']++|'')++)'")  # SQL
+        for words in ("PASSWORD", "with password", "IDENTIFIED BY", "identified by")
+    ),
 )

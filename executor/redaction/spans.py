@@ -23,6 +23,8 @@ def hide(text: str, spans: list[Span]) -> str:
     pieces: list[str] = []
     opened = done = -1
     for start, end, replacement in sorted(spans):
+        if start == end:  # a secret's name with no value: it only counts towards the limit
+            continue
         if start >= done:
             pieces += text[max(done, 0) : start], replacement
             opened = start

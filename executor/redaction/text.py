@@ -1,33 +1,26 @@
 """Finds the secrets in one text: a single pass looks for clues, and only the finders with a clue run."""
 
 import re
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
-from itertools import accumulate
 from typing import Any
 
 import re2
 
 from executor.errors import ConfigurationError
-from executor.redaction import assignments, neighbours
+from executor.redaction import assignments, disguises, neighbours
 from executor.redaction.names import STEMS, Kind
-from executor.redaction.shapes import SHAPES
+from executor.redaction.shapes import JWTS, SHAPES
 from executor.redaction.spans import REDACTED, Span, bounded
 from executor.redaction.syntax import lowered
 
-# Encoders write `"`, `=`, `&` and even letters as %22 or \u0022. Text with such a clue is searched again, decoded.
-_ESCAPES = ("%", "\\u00")
-_ENCODED_CLUE = (
-    rf"(?i)(?:{'|'.join(STEMS)})[\w.-]*ESCAPE(?:2[0257d]|3[ade]|5[df])|ESCAPE(?:[46][1-9a-f]|[57][0-9a]|5f)"
-    r"|ESCAPE3aESCAPE2fESCAPE2f\S*ESCAPE40|ESCAPE(?:2[027]|3[ad])(?:[a-z]{2,6}[_-]|eyJ|AKIA|AIza|[2-6]\d{12})"
-)
-_MOST_ENCODINGS = 2
+_MOST_DISGUISES = 2  # one inside another
 
-# Clues are numbered in this order: shapes, stems, forms, escapes.
+# Clues are numbered in this order: shapes, stems, forms, disguises.
 _FIRST_STEM = len(SHAPES)
 _FIRST_FORM = _FIRST_STEM + len(STEMS)
-_FIRST_ESCAPE = _FIRST_FORM + len(neighbours.FORMS)
+_DISGUISED = _FIRST_FORM + len(neighbours.FORMS)
+_NAME_BACKWARDS = re.compile(r"""["']?\\*+ ?[:=] ?["']?\\*+([\w.-]++)""")
 
 
 @cache
@@ -36,8 +29,7 @@ def _clue_set() -> Any:
     options.encoding = re2.Options.Encoding.LATIN1
     options.max_mem = 64 << 20
     clue_set = re2.Set.SearchSet(options)
-    encoded = (_ENCODED_CLUE.replace("ESCAPE", re.escape(escape)) for escape in _ESCAPES)
-    for clue in (*(shape.clue for shape in SHAPES), *assignments.CLUES, *neighbours.CLUES, *encoded):
+    for clue in (*(shape.clue for shape in SHAPES), *assignments.CLUES, *neighbours.CLUES, disguises.CLUE):
         clue_set.Add(clue.encode())
     clue_set.Compile()
     return clue_set
@@ -61,19 +53,28 @@ def secrets(text: str, own_names: tuple[str, ...], kind_of: Callable[[str], Kind
     forms = set(neighbours.FORMS) if mentioned else set()
     for clue in found or ():
         if clue < _FIRST_STEM:
-            spans += bounded(SHAPES[clue].find(view), len(text))
+            shaped = SHAPES[clue].find(view)
+            spans += bounded(_unless_wanted(shaped, view, kind_of) if SHAPES[clue] is JWTS else shaped, len(text))
         elif clue < _FIRST_FORM:
             stems.append(STEMS[clue - _FIRST_STEM])
-        elif clue < _FIRST_ESCAPE:
+        elif clue < _DISGUISED:
             forms.add(neighbours.FORMS[clue - _FIRST_FORM])
-        elif depth < _MOST_ENCODINGS:
+        elif depth < _MOST_DISGUISES:
             again = partial(secrets, own_names=own_names, kind_of=kind_of, depth=depth + 1)
-            spans += _encoded_secrets(text, _ESCAPES[clue - _FIRST_ESCAPE], again)
+            spans += disguises.find_behind(text, again)
     for form in forms:
         spans += bounded(neighbours.find(form, text, view, kind_of), len(text))
     if stems:
         spans += bounded(assignments.Assignments(text, view, kind_of).find(stems), len(text))
     return spans
+
+
+def _unless_wanted(spans: Iterable[Span], view: str, kind_of: Callable[[str], Kind]) -> Iterator[Span]:
+    """Pass over what follows the name of a page token, or a name that the user keeps."""
+    for span in spans:
+        name = _NAME_BACKWARDS.match(view[max(span[0] - 80, 0) : span[0]][::-1])
+        if not name or kind_of(name[1][::-1]) not in (Kind.CURSOR, Kind.KEPT):
+            yield span
 
 
 def may_hold_secret(text: str, own_names: tuple[str, ...]) -> bool:
@@ -96,27 +97,6 @@ def _unbroken(text: str) -> str:
         for letter, blank in (("n", "\n"), ("r", "\n"), ("t", "\t")):
             text = text.replace(escapes + letter, blank * (len(escapes) + 1))
     return text
-
-
-@cache
-def _decoding(escape: str) -> tuple[re.Pattern[str], dict[str, str]]:
-    digits = "0123456789abcdefABCDEF"
-    characters = {high + low: chr(int(high + low, 16)) for high in "234567" for low in digits}
-    return re.compile(f"{re.escape(escape)}([2-7][{digits}])"), characters
-
-
-def _encoded_secrets(text: str, escape: str, find: Callable[[str], list[Span]]) -> list[Span]:
-    pattern, characters = _decoding(escape)
-    pieces = pattern.split(text)
-    pieces[1::2] = map(characters.__getitem__, pieces[1::2])
-    spans = find("".join(pieces))
-    plain_before = list(accumulate(map(len, pieces[:-1:2]))) if spans else []
-
-    def original(position: int) -> int:
-        escapes = bisect_left(range(len(plain_before)), position, key=lambda index: plain_before[index] + index)
-        return position + escapes * (len(escape) + 1)
-
-    return [(original(start), original(end), REDACTED) for start, end, _ in spans]
 
 
 class Patterns:

@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, SecretStr, computed_field
 from executor.redaction import REDACTED, Redactor, storable
 
 REDACTOR = Redactor()
-KEY = "sk_" + "live_" + "aB3dE5gH7jK9mN1pQ2sT4vW6"
+KEY = "sk_" + "live_" + "FAKE0fake" * 3
 
 
 def stored(result, limit=1 << 20):

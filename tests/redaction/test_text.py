@@ -12,8 +12,8 @@ from executor.redaction import REDACTED, Redactor
 from executor.redaction.spans import MOST_SECRETS
 
 redact = Redactor().text
-S = "Zq7" + "xW9kPv3"
-BODY = "aB3dE5gH7jK9mN1pQ2sT4vW6yZ8bC0eF2hJ4"
+S = "Fake" + "9Value7"
+BODY = "FAKE0fake" * 4
 JWT = ".".join(["eyJ" + "hbGciOiJIUzI1NiJ9", "eyJ" + "zdWIiOiIxIn0", BODY])
 CARD = "4242" * 4
 PEM = "-----BEGIN RSA " + f"PRIVATE KEY-----\n{BODY}\n{BODY}==\n-----END RSA PRIVATE KEY-----"
@@ -82,6 +82,21 @@ Header(name='X-Api-Key', value='§')
 <input name="password" type="hidden" value="§">
 <user><password>§</password><name>ann</name></user>
 <wsse:Password Type="text">§</wsse:Password>
+https://a.example/x?a=1&amp;key=§
+jdbc:oracle:thin:scott/§@db:1521/shop
+app:§@tcp(db:3306)/shop
+ENV API_KEY §
+machine api.example login ann password §
+CREATE USER ann WITH PASSWORD '§';
+ALTER USER ann IDENTIFIED BY '§';
+mysql -u root -p§ shop
+redis-cli -h cache -a § ping
+api_key: str = "§"
+{&quot;password&quot;:&quot;§&quot;}
+“password”: “§”
+**Password**: §
+<property name="password">§</property>
+<key>password</key><string>§</string>
 İİİ ünïcode password=§ ünïcode
 """.strip().splitlines()
 NAMED += [
@@ -89,6 +104,8 @@ NAMED += [
     "- name: DB_PASSWORD\n  value: §\n- name: PORT\n  value: 80",
     "A=1\r\nAPI_TOKEN=§\r\nB=2",
     'password = """§"""',
+    "db:\n  password:\n    §\n  port: 5432",
+    "\x1b[36mpassword\x1b[0m=\x1b[35m§\x1b[0m user=ann",
     '{\n  "password":\n    "§"\n}',
     "\0\ud800 password=§ \udfff",
 ]
@@ -102,7 +119,7 @@ SHAPED = [
     "3782 822463 10005",
     "6011111111111117",
     "2223003122003222",
-    "AKIA" + "A2B3C4D5E6F7G8H9",
+    "AKIA" + "FAKE" * 4,
     "SG." + BODY[:22] + "." + BODY,
     "shpat_" + "0a1b" * 8,
     *(
@@ -156,7 +173,7 @@ sha256:4242424242424242a3bf4f1b2b0b822cd15d6c15b0f00a08
 4242424242424241
 order_id=4242424242424242
 re_3MtwBwLkdIwHu7ix28a3tqPa ch_3MmlLrLkdIwHu7ix0snN0B15 cus_NffrFeUfNV2Hib call_Ab12Cd34Ef56Gh78Ij90Kl12
-pk_live_aB3dE5gH7jK9mN1pQ2sT4vW6
+pk_live_FAKE0fakeFAKE0fake
 arn:aws:secretsmanager:eu-west-1:123456789012:secret:prod-AbCdEf
 task-aB3dE5gH7jK9mN1pQ2sT4vW6 risk_live_assessment2024
 https://example.com:8443/users/ann@example.com
@@ -177,6 +194,14 @@ PWD=/home/ann
 <password/> and <p>password</p>
 -----BEGIN PUBLIC KEY-----
 +1 415 555 2671
+https://graph.example/users?$skiptoken=RFNwdAIAAQ&code=US
+postgres://db.example:5432/shop?user=ann@example.com
+["Accept", "Authorization", "Content-Type"]
+--- PASS: TestLogin (0.00s)
+Failed to get token: connection refused
+Here is the secret: practise every day.
+Use the --token option, or --password-stdin instead.
+date -u +%H:%M:%S
 """.strip().splitlines()
 
 
@@ -229,6 +254,18 @@ def test_what_a_model_needs_is_spared(text):
         ("card § 12/30", "4242 4242 4242 4242 124"),
         ("paid 2026 § today", "4242 4242 4242 4242"),
         ("card-§", CARD),
+        ("A=1\nDB_PASSWORD=§\nPORT=1", "&a=b\" c',d=e;f=g"),
+        ('{"Env": ["DB_PASSWORD=§", "PORT=1"]}', r"two words\"x"),
+        ("postgres://app:§@db/shop", "1234/a@b.c?d,e"),
+        ("credentials:\r\n  §\r\nport: 1", "user: ann\r\n  code: 7"),
+        ("passwords:\n§\nport: 1", "- one\n- two"),
+        ('1,"{""password"":""§""}",2', S),
+        ('["Host", "a", "Authorization", "§", "Age", "1"]', f"Token {S}"),
+        ('curl -b "§" https://a.example', f"sid={S}; theme=dark"),
+        ("https://a.example/cb?code=§&state=1", BODY),
+        ("https://a.example/o?Expires=1&Signature=§", BODY),
+        ('{"kty": "EC", "d": "§", "crv": "P-256"}', BODY),
+        ("Private-Lines: 2\n§\nPrivate-MAC: 1", f"{BODY}\n{BODY}"),
         ("my card number: § (Visa)", "1234 5678 9012 3456"),
     ],
 )

@@ -8,8 +8,8 @@ from executor.errors import ConfigurationError
 from executor.redaction import REDACTED, Redactor
 
 redact = Redactor().value
-KEY = "sk_" + "live_" + "aB3dE5gH7jK9mN1pQ2sT4vW6"
-JWT = "eyJ" + "hbGciOiJIUzI1NiJ9.eyJ" + "zdWIiOiIxIn0.aB3dE5gH7jK9"
+KEY = "sk_" + "live_" + "FAKE0fake" * 3
+JWT = "eyJ" + "hbGciOiJIUzI1NiJ9.eyJ" + "zdWIiOiIxIn0.FAKE0fake"
 CARD = "4242" * 4
 
 SECRET_NAMES = [
@@ -81,9 +81,13 @@ SECRET_NAMES = [
     "Ocp-Apim-Subscription-Key",
     "passwordForDb",
     "password_for_reset",
-    "ｐassword",
+    "\uff50assword",
     "pass\u200bword",
     "api__key",
+    "Password (new)",
+    "MAILGUN_KEY",
+    "ACME_KEY",
+    "DEVOPS_PAT",
 ]
 
 SPARED_NAMES = [
@@ -134,6 +138,15 @@ SPARED_NAMES = [
     "secretary",
     "id",
     "cursor",
+    "skiptoken",
+    "ClientRequestToken",
+    "token_expires_on",
+    "last_password_change",
+    "cvc_check",
+    "x-ratelimit-reset-tokens",
+    "CACHE_KEY",
+    "STRIPE_PUBLISHABLE_KEY",
+    "path",
 ]
 
 
@@ -160,6 +173,7 @@ def test_a_name_that_only_resembles_one_is_spared(name):
         ({"name": "X-Api-Key", "value": "x"}, {"name": "X-Api-Key", "value": REDACTED}),
         ({"Value": "x", "Key": "DB_PASSWORD"}, {"Value": REDACTED, "Key": "DB_PASSWORD"}),
         ({"number": int(CARD), "card_id": CARD}, {"number": REDACTED, "card_id": REDACTED}),
+        ({"d": "x", "kty": "EC", "x": "y"}, {"d": REDACTED, "kty": "EC", "x": "y"}),
         ({"id": KEY, "next_page_token": KEY}, {"id": REDACTED, "next_page_token": REDACTED}),
         ({"log": '"a\\n' + KEY + '"'}, {"log": '"a\\n' + REDACTED + '"'}),
     ],
@@ -175,10 +189,11 @@ def test_a_secret_is_hidden_wherever_its_name_is(value, expected):
         {"next_page_token": JWT, "order_id": CARD, "id": int(CARD), "created": 1767490902123452},
         {"required": ["password", "email"], "columns": ["id", "password", "email"]},
         {"name": "Accept", "value": "*/*"},
+        {"order_ids": [CARD, int(CARD)], "next": f"/items?page_token={JWT}", "body": f'{{"cursor": "{JWT}"}}'},
         ["Forgot your password?", "Contact us"],
         {"\0": "\0", "\ud800": "\udfff", "": 10**5000},
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_a_model_needs_is_spared(value):
     assert redact(value) == value
