@@ -5,7 +5,8 @@ Importing this package imports neither Celery nor any broker's client.
 
 from executor.broker.address import broker_kind
 from executor.broker.consumer import Consumer
-from executor.broker.protocol import DEFAULT_QUEUE, REJECTED_QUEUE
+from executor.broker.protocol import REJECTED_QUEUE
 from executor.broker.publisher import Publisher
+from executor.calls import DEFAULT_QUEUE
 
 __all__ = ["DEFAULT_QUEUE", "REJECTED_QUEUE", "Consumer", "Publisher", "broker_kind"]

@@ -1,16 +1,21 @@
 """Our Celery application, which keeps clear of any other in the same process or environment."""
 
+import importlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import kombu
 from celery import Celery
+from celery.backends.base import DisabledBackend
 from celery.loaders.base import BaseLoader
 
 from executor.broker import leased
 from executor.broker.address import broker_kind
 from executor.broker.protocol import WAKE
+
+# What a first connection or send would import, at a moment when nothing holds a fork back.
+_IMPORTED_LATE = ("email.parser", "encodings.idna", "hashlib")
 
 
 class _Loader(BaseLoader):  # type: ignore[misc]
@@ -20,7 +25,7 @@ class _Loader(BaseLoader):  # type: ignore[misc]
 
 class Application(Celery):  # type: ignore[misc]
     def __init__(self, broker_url: str | None, database_url: Callable[[], str], queues: Sequence[str] = ()) -> None:
-        super().__init__("executor", loader=_Loader, backend="disabled", set_as_current=False, fixups=[])
+        super().__init__("executor", loader=_Loader, set_as_current=False, fixups=[])
         self._make_connection = _connector(broker_url, database_url)
         self.conf.update(
             # Our channels make the queues. Celery reads the type only to choose a prefetch that quorum queues accept.
@@ -29,7 +34,13 @@ class Application(Celery):  # type: ignore[misc]
             ],
             worker_enable_remote_control=False,
         )
-        self.amqp, self.backend, self.tasks  # noqa: B018 - each imports more of Celery on first use
+        self.amqp, self.events.Dispatcher, self.tasks  # noqa: B018 - each imports more of Celery on first use
+        for module in _IMPORTED_LATE:
+            importlib.import_module(module)
+
+    def _get_backend(self) -> Any:
+        """Results are in the ledger. Celery's own would obey CELERY_RESULT_BACKEND."""
+        return DisabledBackend(self)
 
     def connection_for_read(self, url: None = None, heartbeat: int = 0, **options: Any) -> Any:
         """Celery's own would prefer CELERY_BROKER_URL to our setting."""

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import structlog
 from celery.concurrency.thread import TaskPool
 from celery.worker import WorkController
 from celery.worker.consumer import Consumer
@@ -14,14 +13,13 @@ from celery.worker.consumer import Consumer
 from executor.broker.address import explain
 from executor.broker.application import Application, discard
 from executor.broker.inbox import Inbox
+from executor.telemetry.logs import log
 
 THREADS = 4
 PREFETCH_EACH = 4
 HEARTBEAT_SECONDS = 10  # RabbitMQ takes back a frozen worker's messages after two or three of these
 LONGEST_RECONNECT_PAUSE = 2.0
 DRAIN_SECONDS = 1.0
-
-log = structlog.get_logger("executor.broker")
 
 
 class Wiring(NamedTuple):
@@ -57,7 +55,7 @@ class _Consumer(Consumer):  # type: ignore[misc]
                 self.blueprint.start(self)
             except Exception as error:
                 if not self._failures and not self.wiring.stopping.is_set():
-                    log.warning("broker_away", reason=explain(error, self.wiring.broker_url).message)
+                    log().warning("broker_away", reason=explain(error, self.wiring.broker_url).message)
                 self._failures += 1
                 self._disconnect()
                 self.wiring.stopping.wait(min(0.1 * self._failures, LONGEST_RECONNECT_PAUSE))
@@ -87,7 +85,7 @@ class _Consumer(Consumer):  # type: ignore[misc]
                     connection.drain_events(timeout=inbox.patience())
                 if self._failures:
                     self._failures = 0
-                    log.info("broker_back")
+                    log().info("broker_back")
         finally:
             inbox.close()
         deadline = time.monotonic() + DRAIN_SECONDS

@@ -6,17 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import structlog
-
 from executor.broker.protocol import REJECTED_QUEUE, WAKE, Malformed, read_task, task_id
 from executor.errors import DatabaseUnavailable, ExecutorError, SchemaMismatch
+from executor.telemetry.logs import log
 
 RETRY_SECONDS = 1.0
 # Often enough that a task starts within a tenth of a second, and seldom enough to cost under 1% of a core.
 IDLE_POLL_SECONDS = 0.09
 BUSY_POLL_SECONDS = 0.002
-
-log = structlog.get_logger("executor.broker")
 
 
 @dataclass
@@ -71,7 +68,7 @@ class Inbox:
 
     def set_aside(self, message: Any, reason: str) -> None:
         message.channel.set_aside(message)
-        log.error("message_set_aside", reason=reason, task_id=task_id(message), kept_in=REJECTED_QUEUE)
+        log().error("message_set_aside", reason=reason, task_id=task_id(message), kept_in=REJECTED_QUEUE)
 
     def close(self) -> None:
         """Start nothing more. The broker will deliver the rest again."""
@@ -103,7 +100,7 @@ class Inbox:
     def _hold(self, task: _Task, error: ExecutorError) -> None:
         if not self._ledger_away:
             self._ledger_away = True
-            log.warning("messages_held", code=error.code, reason=error.message)
+            log().warning("messages_held", code=error.code, reason=error.message)
         task.due = time.monotonic() + RETRY_SECONDS
         self._held.append(task)
 

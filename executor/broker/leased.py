@@ -7,7 +7,6 @@ import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -32,7 +31,7 @@ class Store(ABC):
     def put(self, queue: str, envelope: str) -> None: ...
 
     @abstractmethod
-    def take(self, queues: Sequence[str], most: int) -> list[Lease]:
+    def take(self, queues: Sequence[str], most: int, seconds: int) -> list[Lease]:
         """Lease up to `most` messages from each queue, oldest first."""
 
     @abstractmethod
@@ -65,7 +64,7 @@ class Channel(virtual.Channel):  # type: ignore[misc]
     def receive(self) -> bool:
         """Deliver what there is room for, and say whether there was anything."""
         room = self.qos.prefetch_count - len(self._leases)
-        leases = self._store.take(self._active_queues, room) if room > 0 else []
+        leases = self._store.take(self._active_queues, room, LEASE_SECONDS) if room > 0 else []
         for lease in leases:
             # A tag of our own: the sender's may be missing or repeated.
             tag = uuid4().hex
@@ -117,11 +116,14 @@ class Transport(virtual.Transport):  # type: ignore[misc]
 
     Channel = Channel
     driver_type = driver_name = "leased"
+    _store: Store | None = None
 
-    @cached_property
+    @property
     def store(self) -> Store:
-        store: Store = self.client.transport_options["open_store"]()
-        return store
+        # Not `cached_property`: in Python 3.11 its lock would make every connection wait for the slowest.
+        if self._store is None:
+            self._store = self.client.transport_options["open_store"]()
+        return self._store
 
     def drain_events(self, connection: Any, timeout: float) -> None:
         if not any(channel.receive() for channel in self.channels):
@@ -130,5 +132,6 @@ class Transport(virtual.Transport):  # type: ignore[misc]
 
     def close_connection(self, connection: Any) -> None:
         super().close_connection(connection)
-        if store := vars(self).pop("store", None):
+        store, self._store = self._store, None
+        if store:
             store.close()

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from executor.broker.leased import LEASE_SECONDS, Lease, Store
-from executor.broker.protocol import DEFAULT_QUEUE, REJECTED_QUEUE
+from executor.broker.leased import Lease, Store
+from executor.broker.protocol import REJECTED_QUEUE
+from executor.calls import DEFAULT_QUEUE
 from executor.errors import ConfigurationError
 
 if TYPE_CHECKING:
@@ -57,12 +58,12 @@ class PgmqStore(Store):
     def put(self, queue: str, envelope: str) -> None:
         self._db.execute("SELECT pgmq.send(%s, %s::jsonb)", (_name(queue), envelope))
 
-    def take(self, queues: Sequence[str], most: int) -> list[Lease]:
+    def take(self, queues: Sequence[str], most: int, seconds: int) -> list[Lease]:
         names = {_name(queue): queue for queue in queues}
         rows = self._db.execute(
             "SELECT name, msg_id, message::text FROM string_to_table(%s, ',') name, pgmq.read(name, %s, %s)"
             " ORDER BY msg_id",
-            (",".join(names), LEASE_SECONDS, most),
+            (",".join(names), seconds, most),
         )
         return [Lease(names[name], number, envelope) for name, number, envelope in rows.fetchall()]
 

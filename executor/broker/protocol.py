@@ -5,7 +5,6 @@ import uuid
 from datetime import UTC, datetime
 from typing import Any
 
-DEFAULT_QUEUE = "executor"
 REJECTED_QUEUE = "executor_rejected"
 WAKE = "executor.wake"
 EXECUTE = "executor.execute"

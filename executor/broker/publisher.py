@@ -1,6 +1,7 @@
 """Tell workers where to look, without ever holding up or failing the caller."""
 
 import atexit
+import concurrent.futures.thread  # noqa: F401 - see _ForkGuard
 import os
 import threading
 import weakref
@@ -9,6 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from executor.broker.address import broker_kind, explain
+from executor.telemetry.logs import log
 
 if TYPE_CHECKING:
     from executor.broker.application import Application
@@ -126,9 +128,7 @@ class Publisher:
             return Application(self._broker_url, self._database_url)
 
     def _warn(self, error: Exception) -> None:
-        import structlog
-
-        structlog.get_logger("executor.broker").warning(
+        log().warning(
             "publish_failed",
             reason=explain(error, self._broker_url).message,
             consequence="Accepted calls are safe in the ledger, and workers will find them there.",
@@ -136,7 +136,10 @@ class Publisher:
 
 
 class _ForkGuard:
-    """Holds a fork back while a thread imports Celery: the child would wait for ever on the half-imported modules."""
+    """Holds a fork back while a thread imports Celery: the child would wait for ever on the half-imported modules.
+
+    Modules with fork hooks of their own are imported first, or that fork would run only the second half of theirs.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.RLock()

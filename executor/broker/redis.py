@@ -12,7 +12,7 @@ from redis import Redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from executor.broker.leased import LEASE_SECONDS, Lease, Store
+from executor.broker.leased import Lease, Store
 from executor.broker.protocol import REJECTED_QUEUE
 
 _PRIORITIES = ("", "\x06\x163", "\x06\x166", "\x06\x169")  # the lists into which kombu splits a queue
@@ -65,13 +65,13 @@ class RedisStore(Store):
     def put(self, queue: str, envelope: str) -> None:
         self._redis.lpush(queue, envelope)
 
-    def take(self, queues: Sequence[str], most: int) -> list[Lease]:
+    def take(self, queues: Sequence[str], most: int, seconds: int) -> list[Lease]:
         return [
             Lease(queue, receipt, envelope)
             for queue in queues
             for receipt, envelope in self._take(
                 [*_lease_keys(queue), *(queue + priority for priority in _PRIORITIES)],
-                [LEASE_SECONDS, most, uuid4().hex],
+                [seconds, most, uuid4().hex],
             )
         ]
 

@@ -79,9 +79,25 @@ if child:
     os.waitpid(child, 0)
 publisher.publish("executor", ["parent" if child else "child"])
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    ran = subprocess.run([sys.executable, "-W", "ignore", "-c", script], capture_output=True, text=True)
+    assert (ran.returncode, ran.stderr) == (0, "")
     messages = published(broker_url, empty_database_url)
     assert sorted(reference for message in messages for reference in message) == ["before", "child", "parent"]
+
+
+def test_sending_imports_nothing_that_a_fork_could_catch_half_done(broker_url, empty_database_url):
+    script = f"""
+import sys
+from executor.broker import Publisher
+publisher = Publisher({broker_url!r}, lambda: {with_pgmq(empty_database_url)!r})
+publisher._load()
+loaded = set(sys.modules)
+publisher.publish("executor", ["op_1"])
+publisher.close()
+print(*set(sys.modules) - loaded)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+    assert published(broker_url, empty_database_url) == [["op_1"]]
 
 
 def test_a_process_that_exits_straight_after_its_first_publish_still_sends_it(broker_url, empty_database_url):

@@ -4,6 +4,7 @@ import pickle
 import time
 
 import pytest
+from kombu.utils.encoding import ensure_bytes
 
 from executor.broker import REJECTED_QUEUE, Publisher
 from tests.support.servers import wait_until
@@ -66,7 +67,7 @@ def test_malformed_messages_are_set_aside_and_work_goes_on(producer, start_consu
         producer.send_task(SECRET, kwargs={})
         producer.send_task("executor.execute", args=[SECRET])
         producer.send_task("executor.execute", kwargs={"raise": SECRET})
-        producer.send_task("executor.execute", kwargs={}, expires="2001-01-01T00:00:00+00:00")
+        producer.send_task("executor.execute", kwargs={}, headers={"expires": "2001-01-01T00:00:00+00:00"})
         producer.send_task("executor.execute", kwargs={}, link=producer.signature("sequel"))
         producer.send_task("executor.execute", kwargs={}, headers={"eta": "2999-01-01T00:00:00+00:00"})
         for body, content_type, headers in raw:
@@ -76,7 +77,7 @@ def test_malformed_messages_are_set_aside_and_work_goes_on(producer, start_consu
         assert consumer.wait_for("executed") == [{"n": 1}]
     rejected = drain(producer, REJECTED_QUEUE)
     assert len(rejected) == 13
-    assert f'"{SECRET}"'.encode() in [message.body for message in rejected]
+    assert f'"{SECRET}"'.encode() in [ensure_bytes(message.body) for message in rejected]
     assert drain(producer, "executor") == []
     assert SECRET not in consumer.output
 
@@ -99,7 +100,7 @@ def test_a_task_is_held_with_pauses_until_the_ledger_is_back(producer, start_con
 def test_a_task_that_the_ledger_never_took_outlives_its_worker(producer, start_consumer, tmp_path, ending):
     (tmp_path / "away").touch()
     send(producer, {"n": 1})
-    with start_consumer() as first:
+    with start_consumer(MESSAGE_LEASE_SECONDS="2" if ending == "killed" else "600") as first:
         first.wait_for("tried")
         if ending == "killed":
             first.process.kill()

@@ -116,8 +116,7 @@ def test_redis_leaves_another_applications_long_task_alone(redis_server):
 
 @pytest.mark.parametrize("store", ["pgmq", "redis"])
 def test_a_task_that_outlasts_its_lease_is_not_delivered_again(request, store, empty_database_url, monkeypatch):
-    for module in (leased.__name__, f"executor.broker.{store}"):
-        monkeypatch.setattr(f"{module}.LEASE_SECONDS", 2)
+    monkeypatch.setattr(leased, "LEASE_SECONDS", 2)
     broker_url = request.getfixturevalue("redis_server").url if store == "redis" else None
     url, seen, finish = with_pgmq(empty_database_url), [], threading.Event()
     send(outside_producer(broker_url, url), {})

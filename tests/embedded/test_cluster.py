@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict
@@ -26,6 +29,23 @@ def test_a_crash_keeps_what_was_committed_and_the_same_url(tmp_path):
         cluster.stop()
     with pytest.raises(psycopg.OperationalError):
         psycopg.connect(url)
+
+
+def test_it_runs_for_an_ordinary_account():
+    script = """
+import os, pwd, tempfile, psycopg
+from executor.embedded import Cluster
+if os.geteuid() == 0:
+    os.setuid(pwd.getpwnam("nobody").pw_uid)
+with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+    cluster = Cluster(folder)
+    try:
+        with psycopg.connect(cluster.start()) as connection:
+            print(*connection.execute("SHOW fsync").fetchone())
+    finally:
+        cluster.stop()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "on\n"
 
 
 def test_a_server_that_cannot_start_says_why(tmp_path):

@@ -159,5 +159,5 @@ def test_a_copy_of_the_folder_gets_a_server_of_its_own(directory, tmp_path):
 
 def test_deleting_the_folder_stops_its_server(directory, user):
     sockets = Path(conninfo_to_dict(user().stdout.readline().strip())["host"])
-    shutil.rmtree(directory)
+    shutil.rmtree(directory, ignore_errors=True)  # the server may remove a file or two first
     wait_until(lambda: not sockets.exists())

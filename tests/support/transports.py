@@ -9,8 +9,9 @@ from pathlib import Path
 
 import sqlalchemy
 from celery import Celery
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from executor.broker import Consumer
+from executor.broker import Consumer, leased
 from executor.broker.pgmq import install
 from executor.errors import DatabaseUnavailable, SchemaMismatch
 from tests.support.servers import wait_until
@@ -28,7 +29,10 @@ def with_pgmq(url):
 
 def outside_producer(broker_url, database_url, **settings):
     app = Celery("outside", broker=broker_url or "pgmq://", set_as_current=False)
-    options = {"confirm_publish": True} if broker_url else {"conn_string": database_url, "init_extension": False}
+    options = {"confirm_publish": True}
+    if not broker_url:
+        # Given a URL, the stock transport loses `?host=` and falls back to localhost. It reads key=value form.
+        options = {"conn_string": make_conninfo(**conninfo_to_dict(database_url)), "init_extension": False}
     app.conf.update(
         {"task_default_queue": "executor", "task_default_queue_type": "quorum", "broker_pool_limit": 0} | settings,
         broker_transport_options=options,
@@ -45,7 +49,8 @@ def send(producer, *many_kwargs):
 def drain(producer, queue):
     """Take all that waits in a queue."""
     with producer.connection_for_write() as connection:
-        return list(iter(lambda: connection.default_channel.basic_get(queue, no_ack=True), None))
+        channel = connection.default_channel
+        return list(map(channel.message_to_python, iter(lambda: channel.basic_get(queue, no_ack=True), None)))
 
 
 class ConsumerProcess:
@@ -89,6 +94,7 @@ class ConsumerProcess:
 def consume(broker_url, database_url, directory):
     """Append each event to a file. While the file `away` exists, the ledger is said to be unavailable."""
     logging.basicConfig(level=logging.DEBUG)
+    leased.LEASE_SECONDS = int(os.environ.get("MESSAGE_LEASE_SECONDS", leased.LEASE_SECONDS))
     events = os.open(directory / "events", os.O_WRONLY | os.O_APPEND)
 
     def record(kind, kwargs=None):
