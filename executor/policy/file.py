@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
@@ -93,7 +94,16 @@ def _parse(data: bytes | str, source: str) -> tuple[str, dict[str, Any]]:
         line = int(found[1]) if found else text.rstrip().count("\n") + 1
         number = len(_lines("\n".join(text.split("\n")[: line - 1]))[1]) if found else 0
         rule = f", rule {number}" if number else ""
-        raise PolicyError(f"{source}, line {line}{rule}: this is not valid TOML: {error}") from None
+        raise PolicyError(f"{source}, line {line}{rule}: this is not valid TOML: {error}{_hint(text, line)}") from None
+
+
+def _hint(text: str, line: int) -> str:
+    """Name what pasting leaves behind, which the reader's own message cannot show."""
+    content = text.split("\n")[line - 1]
+    if content.startswith("```"):
+        return "; remove the Markdown fence"
+    pasted = re.search(r"[\xa0\u200b\u2018\u2019\u201c\u201d]", content)
+    return f"; the line holds a {unicodedata.name(pasted[0]).lower()}, so type it again" if pasted else ""
 
 
 def _lines(text: str) -> tuple[dict[str, int], list[dict[str, int]]]:
@@ -125,5 +135,8 @@ def _rule(table: dict[str, Any]) -> Rule:
 def _doubts(rule: Rule, tools: set[str] | None) -> Iterator[tuple[str, str]]:
     if tools is not None and rule.tool not in tools and not any(matches(rule.tool, tool) for tool in tools):
         yield "tool", f"tool {rule.tool!r} matches no known tool; check its spelling and letter case"
+    for field, text in (("principal", rule.principal), ("when", rule.when or "")):
+        if "\xa0" in text or not unicodedata.is_normalized("NFC", text):
+            yield field, f"{field} holds a no-break space or a separate accent, which typed text will not match"
     if rule.budget and rule.budget.sum and rule.budget.sum.startswith("args."):
         yield "sum", f"sum looks inside an argument named args; did you mean {rule.budget.sum[5:]!r}?"

@@ -42,6 +42,9 @@ def test_a_file_reads_the_same_as_windows_saves_it():
         ('"1h"', '"soon"', "line 17, rule 2: per is wrong"),
         ('"1h"', "60", "line 17, rule 2: per needs a unit"),
         ('"1h"', "1h", "line 17, rule 2: this is not valid TOML"),
+        (' "1h"', '\xa0"1h"', "line 17, rule 2: .* holds a no-break space"),
+        ('"1h"', "\u201c1h\u201d", "line 17, rule 2: .* holds a left double quotation mark"),
+        ("# Support", "```toml", "line 1: .* remove the Markdown fence"),
         ("<= 50", "<=", "line 15, rule 2: when is not valid CEL"),
         ("when =", '"if" =', "line 15, rule 2: 'if' is not a field"),
         ('tool = "refund"', "", "line 11, rule 2: tool is missing"),
@@ -80,6 +83,23 @@ def test_an_unknown_tool_and_a_repeat_are_only_warnings():
         "p, line 13, rule 2: tool 'refund' matches no known tool",
         "p, line 19, rule 3: repeats rule 1, so it is left out",
     ]
+
+
+@pytest.mark.parametrize(("old", "new"), [("support-bot", "cafe\u0301"), ("<= 50", "== 'a\xa0b'")])
+def test_text_that_only_looks_like_what_was_meant_gets_a_warning(old, new):
+    [warning] = load(FILE.replace(old, new), source="p")[1]
+    assert "typed text will not match" in warning
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.integers(0, len(FILE)), st.integers(0, 12), st.text("[]\"'=.#\\\n\r\0 a1-e{},", max_size=4))
+def test_a_damaged_file_loads_or_is_refused_with_a_line(at, lost, typed):
+    try:
+        rules, _ = load(FILE[:at] + typed + FILE[at + lost :], source="p")
+    except PolicyError as error:
+        assert error.message.startswith("p, line ")
+    else:
+        assert load(dump(rules), source="p")[0] == rules
 
 
 def test_a_difference_ignores_order_and_keeps_the_ids_of_what_goes():

@@ -2,9 +2,12 @@ import json
 from decimal import Decimal
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from executor.errors import PolicyError
 from executor.policy import Budget, Rule
+from executor.policy.rule import FIELDS
 
 BASE = {"principal": "bot", "tool": "refund", "decision": "allow"}
 BUDGET = {"limit": 5, "per": "1h"}
@@ -80,3 +83,25 @@ def test_an_unusable_amount_is_none(value):
 def test_a_call_counts_one_and_a_missing_amount_is_none():
     assert Budget(Decimal(1), 1).amount({}) == 1
     assert Budget(Decimal(1), 1, "pay.amount").amount({"pay": 5}) is None
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.decimals(-(10**30), 10**30, places=6) | st.integers() | st.floats(allow_nan=False, allow_infinity=False))
+def test_an_amount_is_the_number_as_written_and_never_negative(number):
+    expected = Decimal(str(number)) if number >= 0 else None
+    for value in (number, str(number)):
+        assert Budget(Decimal(1), 1, "amount").amount({"amount": value}) == expected
+
+
+ANYTHING = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8) | st.lists(st.integers())
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.sampled_from(FIELDS), ANYTHING)
+def test_any_value_in_a_field_is_refused_or_survives_json(name, value):
+    try:
+        rule = Rule.from_fields(BASE | BUDGET | {name: value})
+    except PolicyError:
+        return
+    assert Rule.from_fields(json.loads(json.dumps(rule.fields()))) == rule
+    assert str(rule).isprintable()
