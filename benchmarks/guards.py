@@ -44,6 +44,7 @@ HOSTILE = {
     "digits": ("", "4"),
     "groups of digits": ("", "4111 "),
     "card numbers": ("", "4242" * 4 + " "),
+    "harmless names, read twice": ("\x1b[0m", "code="),
     "colours": ("token=x ", "\x1b[0m"),
     "nested blocks": ("", "token:\n "),
     "percent escapes": ("token%3D", "%41"),
@@ -90,6 +91,7 @@ def redactions() -> Iterator[Case]:
     redactor = Redactor()
     store = partial(storable, redactor=redactor, limit_bytes=2 * MIB)
     yield "redact: three flat fields", None, partial(redactor.value, {"order": "ORDER-1", "cents": 5, "why": "late"})
+    yield "store: two small fields", None, partial(store, {"ok": True, "id": "re_1"})
     yield "store: 2 KB result, one secret", 0.2, partial(store, orders(2048, 100))
     yield "store: 1 MiB result, a secret in 1% of records", 100, partial(store, orders(MIB, 100))
     yield "store: 1 MiB result, a secret in every record", 100, partial(store, orders(MIB, 1))

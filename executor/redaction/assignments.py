@@ -20,7 +20,10 @@ _MORE_WORDS = r"(?: \(?\w{1,12}\)?){1,3}"  # of a quoted key, such as "Password 
 _LINK = rf"(?:{QUOTE})?\]?[ \t]{{0,40}}(?:=>|:=|={{1,3}}|:)| (?:is|was):? "  # between a name and its value
 CLUES = [rf"(?i){stem}(?:(?:[\w.-]*|{_LAST_WORDS})(?:{_LINK})|\w*{_MORE_WORDS}{QUOTE}:)" for stem in STEMS]
 
-_NOTHING = r"""[ \t]*+(?:null|none|nil|undefined|true|false|\[\]|\{\}|\[redacted\])(?![^\s,;&)\]}\\"'])"""
+_NOTHING = (
+    r"""[ \t]*+(?:null|none|nil|undefined|true|false|\[\]|\{\}|\[redacted\])(?![^\s,;&)\]}\\"'])"""
+    r"|[\r\n]++\w"
+)
 _NAME_BACKWARDS = re.compile(r"[\w.-]{0,64}+")
 _WORD_BACKWARDS = re.compile(r" [^\W\d_]{1,24}+(?![\w=])")
 _LINE_START_BACKWARDS = re.compile(r"""(?: tropxe| tes)?[ \t<>*-]{0,64}+(?:[\r\n"']|\Z)""")

@@ -12,7 +12,7 @@ from executor.redaction.syntax import QUOTE, end_of
 
 _IS = rf"(?:{QUOTE})? ?[:=] ?"
 _VALUE = rf"(?i:value){_IS}b?(?P<quote>{QUOTE})?"
-_VALUE_AFTER = re.compile(rf"(?:[^{{}}<>()\n]|\n(?!\s*+- )){{0,160}}?{_VALUE}")
+_VALUE_AFTER = re.compile(rf"(?:[^{{}}<>()\n]|\n(?!\s{{0,80}}+- )){{0,160}}?{_VALUE}")
 _VALUE_FIRST = re.compile(rf"[\s\w\\\"'=]{{0,80}}?{_VALUE}")
 _LIST_OF_NAMES = re.compile(rf"(\w++){QUOTE}: ?$")
 _PAIR_END = re.compile(r"\s{0,80}[\])]")
@@ -31,7 +31,8 @@ def _pair(text: str, view: str, match: re.Match[str], kind_of: Callable[[str], K
 
 
 def _labelled(text: str, view: str, match: re.Match[str], _: object) -> tuple[int, int] | None:
-    value = _VALUE_AFTER.match(view, match.end())
+    near = "value" in view[match.end() : match.end() + 165].lower()  # far quicker than a match that fails
+    value = _VALUE_AFTER.match(view, match.end()) if near else None
     if value is None:
         reach = max(match.start() - _REACH, 0)
         opened = max(view.rfind("{", reach, match.start()), view.rfind("<", reach, match.start()))

@@ -1,12 +1,14 @@
 """A model-labelled corpus of text that must be redacted and text that must be spared. Every secret is made up."""
 
 import json
+import time
 from urllib.parse import quote
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.guards import HOSTILE
 from executor.errors import ConfigurationError
 from executor.redaction import REDACTED, Redactor
 from executor.redaction.spans import MOST_SECRETS
@@ -287,6 +289,18 @@ def test_a_dump_of_secrets_loses_its_tail_and_leaks_nothing():
     text = redact(f"x token={S} " * (MOST_SECRETS + 5))
     assert S not in text
     assert text.endswith(f"over {MOST_SECRETS} secrets)")
+
+
+@pytest.mark.parametrize("name", HOSTILE)
+def test_time_grows_no_faster_than_a_hostile_text(name):
+    def seconds(size):
+        text = HOSTILE[name][0] + HOSTILE[name][1] * (size // len(HOSTILE[name][1]))
+        began = time.thread_time()
+        redact(text)
+        return time.thread_time() - began
+
+    seconds(100)  # compiles the patterns
+    assert min(seconds(80_000) for _ in range(2)) < 30 * seconds(8_000) + 0.005
 
 
 def test_own_fields_patterns_and_kept_names_apply_to_text():
