@@ -4,6 +4,7 @@ python -m benchmarks.guards [--json]
 """
 
 import argparse
+import base64
 import itertools
 import json
 import random
@@ -17,6 +18,7 @@ from rich.table import Table
 
 from executor.policy import Facts, Policy, Rule
 from executor.redaction import Redactor, storable
+from executor.redaction.names import STEMS
 
 MIB = 1 << 20
 Case = tuple[str, float | None, Callable[[], object]]  # name, target in ms, work
@@ -99,6 +101,11 @@ def redactions() -> Iterator[Case]:
     yield "store: 1 MiB of tiny strings, all secrets", 100, partial(store, [f"pin={n}" for n in range(MIB // 12)])
     by_id = {f"ord_{number:020}": number for number in range(MIB // 33)}
     yield "store: 1 MiB of keys, no two alike", 100, partial(store, by_id)
+    chance = random.Random(1)
+    file = base64.urlsafe_b64encode(chance.randbytes(MIB * 3 // 4)).decode()
+    yield "redact: 1 MiB of base64", 100, partial(redactor.text, file)
+    jumble = "".join(chance.choices([*STEMS, "sk-", "eyJ", "hf_", "AIza", "4242", "-", "_", ".", " "], k=MIB))[:MIB]
+    yield "redact: 1 MiB hostile, jumbled names and prefixes", 100, partial(redactor.text, jumble)
     for name, (start, unit) in HOSTILE.items():
         yield f"redact: 1 MiB hostile, {name}", 100, partial(redactor.text, (start + unit * (MIB // len(unit)))[:MIB])
 

@@ -18,7 +18,8 @@ from executor.redaction.syntax import QUOTE, end_of
 _LAST_WORDS = " (?:number|code|phrase|security number)"
 _MORE_WORDS = r"(?: \(?\w{1,12}\)?){1,3}"  # of a quoted key, such as "Password (new)"
 _LINK = rf"(?:{QUOTE})?\]?[ \t]{{0,40}}(?:=>|:=|={{1,3}}|:)| (?:is|was):? "  # between a name and its value
-CLUES = [rf"(?i){stem}(?:(?:[\w.-]*|{_LAST_WORDS})(?:{_LINK})|\w*{_MORE_WORDS}{QUOTE}:)" for stem in STEMS]
+# One clue for all stems: with one each, RE2 would need a state for every set of stems that a long word can hold.
+CLUE = rf"(?i)(?:{'|'.join(STEMS)})(?:(?:[\w.-]*|{_LAST_WORDS})(?:{_LINK})|\w*{_MORE_WORDS}{QUOTE}:)"
 
 _NOTHING = (
     r"""[ \t]*+(?:null|none|nil|undefined|true|false|\[\]|\{\}|\[redacted\])(?![^\s,;&)\]}\\"'])"""
@@ -62,19 +63,20 @@ class Assignments:
     def __init__(self, text: str, view: str, kind_of: Callable[[str], Kind]) -> None:
         self._text, self._view, self._backwards, self._kind_of = text, view, view[::-1], kind_of
 
-    def find(self, stems: list[str]) -> Iterator[Span]:
-        """Yield the value of each secret name that holds one of these stems."""
+    def find(self, own_names: tuple[str, ...]) -> Iterator[Span]:
+        """Yield the value of each secret name, built in or among these."""
         view, backwards, kind_of, size = self._view, self._backwards, self._kind_of, len(self._view)
         lowered = syntax.lowered(view)
+        stems = [*own_names, *filter(lowered.__contains__, STEMS)]
         hits = [map(attrgetter("regs"), _after(stem).finditer(lowered)) for stem in stems]
         name_before, done = _NAME_BACKWARDS.match, 0
-        for (start, _), (name_end, link_end) in heapq.merge(*hits) if len(hits) > 1 else hits[0]:
+        for (start, _), (name_end, link_end) in hits[0] if len(hits) == 1 else heapq.merge(*hits):
             if start < done:
                 continue
             start = size - name_before(backwards, size - start).end()  # type: ignore[union-attr]
             name = view[start:name_end]
             kind = kind_of(name)
-            if name.isalpha() and kind is not Kind.KEPT:
+            if view[start - 1] in " ?&;" and name.isalpha() and kind is not Kind.KEPT:
                 start, kind = self._in_context(start, name_end, kind)
             done = link_end
             if kind in HIDDEN and (span := self._value(start, name_end, link_end, kind)):

@@ -6,7 +6,7 @@ Text with such a clue is searched a second time without them, and what is found 
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
-from itertools import accumulate, repeat
+from itertools import accumulate, chain, repeat
 
 from executor.redaction.names import STEMS
 from executor.redaction.spans import REDACTED, Span
@@ -57,13 +57,15 @@ def find_behind(text: str, find: Callable[[str], list[Span]]) -> list[Span]:
     spans = find("".join(plain)) if len(pieces) > 1 else []
     if not spans:
         return []
-    was, now = ([0, *accumulate(map(len, each))] for each in (pieces, plain))
-
-    def original(position: int, piece: int) -> int:
-        return was[piece] + position - now[piece]
-
-    # From its piece's start for a span's first character, and from its piece's end for the last.
+    starts = list(accumulate(map(len, plain), initial=0))
+    # A span's start is measured from the start of its piece, and its end from the end of its piece.
+    edges = [(bisect_right(starts, start) - 1, bisect_left(starts, end)) for start, end, _ in spans]
+    shift, length, counted = {}, 0, 0
+    for piece in sorted(set(chain.from_iterable(edges))):
+        length += len("".join(pieces[counted:piece]))
+        shift[piece], counted = length - starts[piece], piece
     return [
-        (original(start, bisect_right(now, start) - 1), original(end, bisect_left(now, end)), REDACTED)
-        for start, end, _ in spans
+        (start + shift[first], end + shift[last], REDACTED)
+        for (start, end, _), (first, last) in zip(spans, edges, strict=True)
+        if start < end
     ]

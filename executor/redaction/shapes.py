@@ -34,7 +34,9 @@ def _shape(clue: str, pattern: str) -> Shape:
 def _key(prefix: str, rest: str, tail: str = r"[\w-]*+") -> Shape:
     """A vendor's key: a fixed prefix at the start of a word, the least that must follow, and how it runs on."""
     literal = re.escape(prefix)
-    return _shape(literal + rest, rf"{literal}(?<![A-Za-z0-9]{literal}){rest}{tail}")
+    # Only the first few characters: RE2 needs a state for every way in which long counts can overlap.
+    clue = literal + re.sub(r"\{[0-9,]+\}.*?(?=[|)]|$)", "{5}", rest)
+    return _shape(clue, rf"{literal}(?<![A-Za-z0-9]{literal}){rest}{tail}")
 
 
 _B62, _URL_SAFE, _HEX = "[A-Za-z0-9]", r"[\w-]", "[a-f0-9]"

@@ -9,16 +9,16 @@ import re2
 
 from executor.errors import ConfigurationError
 from executor.redaction import assignments, disguises, neighbours
-from executor.redaction.names import STEMS, Kind
+from executor.redaction.names import Kind
 from executor.redaction.shapes import JWTS, SHAPES
 from executor.redaction.spans import REDACTED, Span, bounded
 from executor.redaction.syntax import lowered
 
 _MOST_DISGUISES = 2  # one inside another
 
-# Clues are numbered in this order: shapes, stems, forms, disguises.
-_FIRST_STEM = len(SHAPES)
-_FIRST_FORM = _FIRST_STEM + len(STEMS)
+# Clues are numbered in this order: shapes, assignments, forms, disguises.
+_ASSIGNED = len(SHAPES)
+_FIRST_FORM = _ASSIGNED + 1
 _DISGUISED = _FIRST_FORM + len(neighbours.FORMS)
 _NAME_BACKWARDS = re.compile(r"""["']?\\*+ ?[:=] ?["']?\\*+([\w.-]++)""")
 
@@ -29,7 +29,7 @@ def _clue_set() -> Any:
     options.encoding = re2.Options.Encoding.LATIN1
     options.max_mem = 64 << 20
     clue_set = re2.Set.SearchSet(options)
-    for clue in (*(shape.clue for shape in SHAPES), *assignments.CLUES, *neighbours.CLUES, disguises.CLUE):
+    for clue in (*(shape.clue for shape in SHAPES), assignments.CLUE, *neighbours.CLUES, disguises.CLUE):
         clue_set.Add(clue.encode())
     clue_set.Compile()
     return clue_set
@@ -49,23 +49,20 @@ def secrets(text: str, own_names: tuple[str, ...], kind_of: Callable[[str], Kind
     if not found and not mentioned:
         return []
     spans: list[Span] = []
-    stems = list(own_names) if mentioned else []
-    forms = set(neighbours.FORMS) if mentioned else set()
+    if mentioned:  # a user's names are in no clue, so every finder that goes by name must look
+        found = sorted({*(found or ()), *range(_ASSIGNED, _DISGUISED + 1)})
     for clue in found or ():
-        if clue < _FIRST_STEM:
+        if clue < _ASSIGNED:
             shaped = SHAPES[clue].find(view)
             spans += bounded(_unless_wanted(shaped, view, kind_of) if SHAPES[clue] is JWTS else shaped, len(text))
-        elif clue < _FIRST_FORM:
-            stems.append(STEMS[clue - _FIRST_STEM])
+        elif clue == _ASSIGNED:
+            named = assignments.Assignments(text, view, kind_of).find(own_names if mentioned else ())
+            spans += bounded(named, len(text))
         elif clue < _DISGUISED:
-            forms.add(neighbours.FORMS[clue - _FIRST_FORM])
+            spans += bounded(neighbours.find(neighbours.FORMS[clue - _FIRST_FORM], text, view, kind_of), len(text))
         elif depth < _MOST_DISGUISES:
             again = partial(secrets, own_names=own_names, kind_of=kind_of, depth=depth + 1)
             spans += disguises.find_behind(text, again)
-    for form in forms:
-        spans += bounded(neighbours.find(form, text, view, kind_of), len(text))
-    if stems:
-        spans += bounded(assignments.Assignments(text, view, kind_of).find(stems), len(text))
     return spans
 
 

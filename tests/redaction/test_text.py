@@ -307,6 +307,7 @@ def test_own_fields_patterns_and_kept_names_apply_to_text():
     redactor = Redactor(fields=["tax_id"], patterns=[r"EMP-\d{6}"], keep=["share_token"])
     text = redactor.text('\ud800é EMP-123456 taxId=12 {"TAX-ID": "9"} share_token=abc syntax_id=3')
     assert text == f'\ud800é {REDACTED} taxId={REDACTED} {{"TAX-ID": "{REDACTED}"}} share_token=abc syntax_id=3'
+    assert redactor.text("next=%3Ftax_id%3D12") == f"next=%3Ftax_id%3D{REDACTED}"
 
 
 @pytest.mark.parametrize("pattern", ["(", "(?<=a)b", "a*", 5, "\ud800"])
