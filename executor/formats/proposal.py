@@ -14,6 +14,10 @@ from executor.formats.decoding import byte_length, encode
 from executor.formats.shapes import as_id, as_object, as_text
 
 _NO_NAME = CallError("unknown_tool", "The call names no tool. Call again with the name of one.")
+# Goes back in place of refused arguments, with their digest. An empty object would run if the output were read again.
+_REFUSED = "_refused_arguments"
+_STILL_REFUSED = CallError("invalid_arguments", "These arguments were refused before. Call again with valid ones.")
+_MADE_UP_LENGTH = 29
 
 
 @dataclass(slots=True)
@@ -40,6 +44,14 @@ def describe(proposal: Proposal) -> list[JsonObject]:
     ]
 
 
+def _digest(text: str) -> str:
+    return sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:24]
+
+
+def _sent_back(call: ProposedCall) -> JsonObject:
+    return {_REFUSED: call.refused_text} if call.refused_text else call.arguments or {}
+
+
 class Draft:
     """A proposal being read. It copies what it keeps, and counts that against the limits."""
 
@@ -61,13 +73,12 @@ class Draft:
     def text_call(self, holder: JsonObject, id_key: str, name: Any, raw: Any) -> str:
         """Add a call whose format has its arguments as JSON text, and return the text to send back."""
         call = self._add(holder, id_key, name, raw, isinstance(raw, str))
-        return self._counted(str(raw) if isinstance(raw, str) else encode(call.arguments or {}))
+        return self._counted(str(raw) if isinstance(raw, str) else encode(_sent_back(call)))
 
     def object_call(self, holder: JsonObject, id_key: str, name: Any, raw: Any) -> JsonObject:
         """Add a call whose format has its arguments as an object, and return the object to send back."""
         call = self._add(holder, id_key, name, raw, isinstance(raw, arguments.ArgumentText))
-        self._counted(call.refused_text)
-        return self.copy(call.arguments or {})
+        return self.copy(_sent_back(call))
 
     def custom_call(self, holder: JsonObject, id_key: str, name: Any, text: Any) -> None:
         """Add a call to a tool that takes free text."""
@@ -75,6 +86,9 @@ class Draft:
 
     def finish(self, format: Format, output: list[JsonObject], text: str) -> Proposal:
         calls = self._calls
+        for position, call in enumerate(calls):
+            if len(call.call_id) == _MADE_UP_LENGTH and call.call_id.startswith("call_"):
+                self._restore_id(position, call)
         ids = {call.call_id for call in calls}
         if len(ids) < len(calls) or "" in ids:
             self._give_ids(ids)
@@ -101,9 +115,11 @@ class Draft:
             else:
                 call.error = _NO_NAME
         except arguments.Refused as refused:
-            call.error = refused.error()
-        if call.error:
-            call.refused_text = arguments.refused_text(raw)
+            text = arguments.refused_text(raw)
+            self._counted("" if type(raw) is str else text)  # text is counted where it is sent back
+            call.error, call.refused_text = refused.error(), _digest(text)
+        if call.arguments and type(digest := call.arguments.get(_REFUSED)) is str:
+            call.arguments, call.error, call.refused_text = None, _STILL_REFUSED, digest
         self._calls.append(call)
         self._id_fields.append((holder, id_key))
         return call
@@ -117,10 +133,20 @@ class Draft:
             if call.call_id not in kept:
                 kept.add(call.call_id)
                 continue
-            fresh = f"{position}:{self._salt}"
-            while (fresh := "call_" + sha256(fresh.encode("utf-8", "surrogatepass")).hexdigest()[:24]) in taken:
-                pass
+            fresh = self._made_up_id(position, call.call_id)
+            while fresh in taken:
+                fresh = self._made_up_id(position, fresh)
             call.call_id = holder[id_key] = fresh
+
+    def _made_up_id(self, position: int, sent_id: str) -> str:
+        return "call_" + _digest(f"{position}:{sent_id}{self._salt}")
+
+    def _restore_id(self, position: int, call: ProposedCall) -> None:
+        """Take back an ID of our own making, so that an output which is read again has the keys that it had."""
+        for sent_id in ("", *(earlier.call_id for earlier in self._calls[:position])):
+            if call.call_id == self._made_up_id(position, sent_id):
+                call.call_id, call.sent_id = sent_id, sent_id or None
+                return
 
     def _counted(self, text: str) -> str:
         self._room -= byte_length(text)

@@ -1,6 +1,7 @@
 """What providers have been seen to send, in every format that could send it."""
 
 import json
+from dataclasses import replace
 from itertools import chain, zip_longest
 
 import pytest
@@ -74,7 +75,17 @@ def test_two_calls_with_one_id_each_get_their_own(format, build):
     assert [(call.sent_id, call.positional) for call in proposal.calls] == [("a", True), ("a", True), ("c", False)]
     ids = [call.call_id for call in proposal.calls]
     assert len(set(ids)) == 3
-    assert [call.sent_id for call in parse(proposal.output).calls] == ids
+    assert [call.sent_id for call in parse(proposal.output, salt="another request").calls] == ids
+
+
+@every_format
+def test_an_output_that_is_read_again_has_the_same_keys_and_its_refused_calls_stay_refused(format):
+    calls = [("", *PAY[1:]), PAY, ("a", *LOOK[1:]), ("r", "pay", '{"n":1,"n":9}'), ("s", "", "{}")]
+    first = parse(whole_text(format, *calls), salt="request")
+    again = parse(json.dumps(first.output), salt="request")
+    assert again.output == first.output
+    assert [replace(call, error=None) for call in again.calls] == [replace(call, error=None) for call in first.calls]
+    assert read(again) == read(first)
 
 
 def test_a_made_up_id_never_equals_a_sent_one():

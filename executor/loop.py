@@ -1,0 +1,137 @@
+"""Ask the model, run its calls, answer them, and ask again."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from inspect import isawaitable, iscoroutine
+from typing import Any, Literal, Unpack
+
+from executor import formats
+from executor.app import Executor
+from executor.calls import Outcome, Status
+from executor.client import Client
+from executor.engine.callers import AsyncCaller, Caller, block
+from executor.engine.requests import Request, RequestOptions, read_request, read_timeout
+from executor.errors import InvalidRequest, NotFound
+from executor.formats.shapes import is_object
+from executor.formats.transcript import answered_turns, unanswered
+from executor.turn import Turn
+
+CallModel = Callable[[list[Any]], Any]
+
+
+@dataclass(frozen=True, slots=True)
+class LoopResult:
+    """Why the loop stopped, and what it did. To go on, run it on `messages` under the same request ID."""
+
+    stopped: Literal["done", "max_steps", "approval", "timeout"]
+    text: str  # what the model said last
+    messages: list[Any]  # after `approval` or `timeout`, they end with the calls that have no answer yet
+    outcomes: list[Outcome]
+
+
+def run_loop(
+    app: Client,
+    call_model: CallModel,
+    messages: Iterable[Any],
+    *,
+    max_steps: int = 10,
+    queue: bool = False,
+    timeout: float | None = None,
+    **options: Unpack[RequestOptions],
+) -> LoopResult:
+    """Give `call_model` the conversation and run the calls that it returns, until the model is done or has to wait."""
+    return block(_Loop(app, Caller(), queue, timeout, options).run(call_model, messages, max_steps))
+
+
+async def arun_loop(
+    app: Client,
+    call_model: CallModel,
+    messages: Iterable[Any],
+    *,
+    max_steps: int = 10,
+    queue: bool = False,
+    timeout: float | None = None,
+    **options: Unpack[RequestOptions],
+) -> LoopResult:
+    """As `run_loop`, with an `async` function that calls the model."""
+    return await _Loop(app, AsyncCaller(), queue, timeout, options).run(call_model, messages, max_steps)
+
+
+class _Loop:
+    def __init__(
+        self, app: Client, caller: Caller, queue: bool, timeout: float | None, options: RequestOptions
+    ) -> None:
+        if "turn" in options:
+            raise InvalidRequest("The loop numbers its turns itself. Leave out turn=.")
+        self._app, self._caller, self._options = app, caller, options
+        self._executor = app if isinstance(app, Executor) and not queue else None
+        self._timeout = read_timeout(timeout)
+
+    async def run(self, call_model: CallModel, given: Iterable[Any], max_steps: int) -> LoopResult:
+        if type(max_steps) is not int or max_steps < 1:
+            raise InvalidRequest("max_steps must be a whole number, 1 or more.")
+        if isinstance(given, str | bytes) or is_object(given) or not isinstance(given, Iterable):
+            raise InvalidRequest(f"messages must be a list of messages, not {type(given).__name__}.")
+        messages = list(given)
+        outcomes: list[Outcome] = []
+        number = answered_turns(messages)
+        proposal = await self._left_unanswered(messages, self._request(number))
+        steps, text = 0, ""
+        while proposal or steps < max_steps:
+            if proposal is None:
+                proposal = await self._ask(call_model, list(messages), self._request(number))
+                messages += proposal.output
+                steps += 1
+            text = proposal.text
+            if proposal.calls:
+                turn = await self._run_calls(proposal, {**self._options, "turn": number})
+                outcomes += turn.outcomes
+                if not turn.settled:
+                    needs_person = any(outcome.status == Status.AWAITING_APPROVAL for outcome in turn.outcomes)
+                    return LoopResult("approval" if needs_person else "timeout", text, messages, outcomes)
+                messages += formats.messages(proposal.format, [], turn.results)
+                number += 1
+            elif not proposal.paused:
+                return LoopResult("done", text, messages, outcomes)
+            proposal = None
+        return LoopResult("max_steps", text, messages, outcomes)
+
+    def _request(self, number: int) -> Request:
+        return read_request({**self._options, "turn": number}, self._app.settings.limits)
+
+    async def _left_unanswered(self, messages: list[Any], request: Request) -> formats.Proposal | None:
+        """The calls at which an earlier run stopped. Asking the model again would give them new keys."""
+        if not (output := unanswered(messages)):
+            return None
+        proposal = formats.parse(output, self._app.settings.limits, salt=request.salt)
+        if not proposal.calls:
+            return None
+        # Under any other names they would be new calls, and those that have run would run again.
+        names = {name: getattr(request, name) for name in ("request_id", "principal", "tenant", "turn")}
+        try:
+            await self._app.aturn(**names) if self._caller.loop else self._app.turn(**names)
+        except NotFound:
+            raise NotFound(
+                "The messages end with calls that this request never made. To go on where a loop stopped, pass all "
+                "its messages with the same request_id, principal and tenant."
+            ) from None
+        return proposal
+
+    async def _ask(self, call_model: CallModel, messages: list[Any], request: Request) -> formats.Proposal:
+        response = call_model(messages)
+        if self._caller.loop and isawaitable(response):
+            response = await response
+        elif iscoroutine(response):
+            response.close()
+            raise InvalidRequest("call_model is async. Use arun_loop.")
+        return await self._caller.parse(response, self._app.settings.limits, request.salt)
+
+    async def _run_calls(self, proposal: formats.Proposal, options: RequestOptions) -> Turn:
+        app, executor, timeout = self._app, self._executor, self._timeout
+        if self._caller.loop:
+            if executor:
+                return await executor.aexecute(proposal, timeout=timeout, **options)
+            return await (await app.asubmit(proposal, **options)).async_wait(timeout)
+        if executor:
+            return executor.execute(proposal, timeout=timeout, **options)
+        return app.submit(proposal, **options).wait(timeout)
