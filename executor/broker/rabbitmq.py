@@ -1,11 +1,12 @@
 """Queues in RabbitMQ: kombu's own transport, with the few operations that our other two add."""
 
 import ssl
+import time
 from typing import Any
 from urllib.parse import urlsplit
 
 import kombu
-from amqp.exceptions import NotFound
+from amqp.exceptions import MessageNacked, NotFound
 from kombu.transport import pyamqp
 
 from executor.broker.protocol import REJECTED_QUEUE
@@ -23,6 +24,15 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
                 probe.queue_declare(queue, passive=True)
             except NotFound:
                 self.queue_declare(queue, durable=True, auto_delete=False, arguments={"x-queue-type": "quorum"})
+
+    def basic_publish_confirm(self, *args: Any, **options: Any) -> Any:
+        """A quorum queue that another client is still making can be seen, but refuses messages for a moment."""
+        for pause in (0.02, 0.1, 0.5):
+            try:
+                return super().basic_publish_confirm(*args, **options)
+            except MessageNacked:
+                time.sleep(pause)
+        return super().basic_publish_confirm(*args, **options)
 
     def keep_alive(self) -> None:
         self.connection.heartbeat_tick()

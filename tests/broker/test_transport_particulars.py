@@ -135,6 +135,17 @@ def test_rabbitmq_queues_are_quorum_queues(rabbit_server):
         send(outside_producer(rabbit_server.url, "", task_default_queue_type="classic"), {})
 
 
+def test_rabbitmq_loses_no_wake_when_publishers_race_to_make_the_queue(rabbit_server):
+    publishers = [Publisher(rabbit_server.url, str) for _ in range(4)]
+    for _ in range(10):
+        for publisher in publishers:
+            publisher.publish("executor", ["op_1"])
+        for publisher in publishers:
+            publisher.close()
+        assert len(drain(outside_producer(rabbit_server.url, ""), "executor")) == len(publishers)
+        rabbit_server.delete_queues("executor")
+
+
 def test_rabbitmq_accepts_a_classic_queue_that_a_producer_made_first(rabbit_server):
     seen = []
     send(outside_producer(rabbit_server.url, "", task_default_queue_type="classic", task_protocol=1), {"n": 1})
