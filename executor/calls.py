@@ -110,6 +110,7 @@ class Outcome:
     attempts: int
     labels: dict[str, str]
     related: str | None  # the operation that this one duplicates or conflicts with
+    related_status: Status | None  # that operation's, when this one was found to duplicate it
     rule_id: int | None
     truncated: bool
     pruned: bool

@@ -36,15 +36,13 @@ class Settings(BaseSettings):
 
     lease_seconds: Seconds = Field(30, description="How long a silent holder keeps a call")
     concurrency: PositiveInt = Field(64, description="Tools that one process runs at once")
-    max_overruns: int = Field(
-        64, ge=0, description="Tools past their timeout that a process bears without losing slots"
-    )
+    max_overruns: int = Field(64, ge=0, description="Tools past their timeout that cost a process no slot")
     pool_size: PositiveInt = Field(4, description="Connections for the ledger's statements, in each process")
     tool_pool_size: PositiveInt = Field(10, description="Connections for `transactional` tools, in each process")
 
     tool_timeout_seconds: Seconds = Field(60, description="For tools with no `timeout=`")
     max_attempts: int = Field(3, ge=1, le=1000, description="For tools with no `attempts=`")
-    retry_seconds: Seconds = Field(0.5, description="The first pause before a retry or a reconciler; it then doubles")
+    retry_seconds: Seconds = Field(0.5, description="The first pause between attempts or reconciler checks; it doubles")
     start_within_seconds: Seconds = Field(3600, description="A call is skipped unless started this soon after it could")
     approve_within_seconds: Seconds = Field(86400, description="A call is skipped unless approved this soon")
     mcp_window_seconds: Seconds = Field(600, description="Equal MCP calls with no key are one operation for this long")

@@ -3,13 +3,13 @@
 import sys
 
 from alembic import context
-from executor.wiring import install_queue, open_database
 from sqlalchemy import Connection
 
 from executor.errors import ExecutorError
 from executor.ledger.migrate import ALEMBIC_OPTIONS, migrating
 from executor.ledger.tables import SCHEMA, metadata
 from executor.settings import load_settings
+from executor.wiring import install_queue, open_database
 
 
 def run(connection: Connection) -> None:

@@ -2,7 +2,6 @@
 
 import os
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,7 +10,7 @@ from executor.broker import DEFAULT_QUEUE, REJECTED_QUEUE
 from executor.embedded import Cluster
 from tests.support.servers import PgBouncer, RabbitServer, RedisServer, ServerMissing, new_database
 
-pytest_plugins = ["tests.support.fixtures"] if (Path(__file__).parent / "support/fixtures.py").exists() else []
+pytest_plugins = ["tests.support.fixtures"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

@@ -35,6 +35,10 @@ class PastCall(NamedTuple):
     predates_rule: bool
 
 
+def lock_name(principal: str) -> str:
+    return "budget " + principal
+
+
 def open_meters(run: Run, principal: str, rule_id: int) -> bool:
     """True the first time that a rule meets a principal, when the calls already in its window must be charged."""
     return bool(
@@ -102,6 +106,7 @@ def charge(run: Run, charges: Sequence[Charge]) -> None:
 def forget(run: Run, principal: str) -> None:
     """Have the principal's totals counted afresh from the calls."""
     run(
-        "WITH c AS (DELETE FROM executor.charges WHERE principal = $1) DELETE FROM executor.meters WHERE principal = $1",
+        """WITH c AS (DELETE FROM executor.charges WHERE principal = $1)
+           DELETE FROM executor.meters WHERE principal = $1""",
         principal,
     )

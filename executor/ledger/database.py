@@ -183,7 +183,8 @@ class Database:
 
     def _inspect(self, connection: psycopg.Connection[Any], check_schema: bool) -> None:
         [(pid, fsync, migrated)] = connection.execute(
-            "SELECT pg_backend_pid(), current_setting('fsync')::bool, to_regclass('executor.alembic_version') IS NOT NULL"
+            """SELECT pg_backend_pid(), current_setting('fsync')::bool,
+                   to_regclass('executor.alembic_version') IS NOT NULL"""
         )
         self.pooled = pid != connection.info.backend_pid  # a pooler makes up the process ID that it announces
         if connection.info.server_version < 150000:

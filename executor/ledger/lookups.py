@@ -28,6 +28,16 @@ def read_whole(run: Run, refs: Sequence[str]) -> dict[str, Record]:
     return {row[0]: Record._make(row) for row in run(_READ_WHOLE, as_json(refs))}
 
 
+def read_locked(run: Run, refs: Sequence[str]) -> dict[str, Record]:
+    """Nobody else can move these calls until the transaction ends."""
+    rows = run(f"SELECT {BARE} FROM executor.calls c WHERE ref = ANY({_LISTED}) ORDER BY ref FOR UPDATE", as_json(refs))
+    return {row[0]: Record._make(row) for row in rows}
+
+
+def statuses(run: Run, refs: Sequence[str]) -> list[tuple[str, str]]:
+    return run(f"SELECT ref, status FROM executor.calls WHERE ref = ANY({_LISTED})", as_json(refs))
+
+
 def due(run: Run, queue: str, *, excluding: Collection[str], offset: int, limit: int) -> list[Record]:
     """Pending calls whose time has come, oldest first. `excluding` names tools and references."""
     return [Record._make(row) for row in run(_DUE, as_json(list(excluding)), queue, offset, limit)]

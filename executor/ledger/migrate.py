@@ -25,14 +25,13 @@ def migrating(database: Database) -> Iterator[sa.Connection]:
     engine = sa.create_engine(
         "postgresql+psycopg://", creator=lambda: database.connect(check_schema=False), poolclass=sa.NullPool
     )
-    with database.translating(), engine.connect().execution_options(isolation_level="READ COMMITTED") as connection:
-        with connection.begin():
-            connection.exec_driver_sql(transaction_settings(600))
-            connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtextextended('executor migrate', 0))")
-            # IF NOT EXISTS would still ask for the right to create schemas.
-            if not sa.inspect(connection).has_schema(SCHEMA):
-                connection.execute(sa.schema.CreateSchema(SCHEMA))
-            yield connection
+    with database.translating(), engine.execution_options(isolation_level="READ COMMITTED").begin() as connection:
+        connection.exec_driver_sql(transaction_settings(600))
+        connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtextextended('executor migrate', 0))")
+        # IF NOT EXISTS would still ask for the right to create schemas.
+        if not sa.inspect(connection).has_schema(SCHEMA):
+            connection.execute(sa.schema.CreateSchema(SCHEMA))
+        yield connection
 
 
 def upgrade(database: Database, also: Callable[[sa.Connection], None]) -> str | None:

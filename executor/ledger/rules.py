@@ -1,4 +1,4 @@
-"""The policy table. Every change is audited, and bumps the version that claims are guarded by."""
+"""The policy table. Every change is audited, and changes the version that claims are guarded by."""
 
 from collections.abc import Callable, Sequence
 

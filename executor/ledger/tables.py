@@ -143,7 +143,7 @@ events = Table(
     Index("events_by_call", "ref"),
 )
 
-# A removed rule keeps its row, so that old calls can still name it. A trigger bumps `policy_version`.
+# A removed rule keeps its row, so that old calls can still name it. A trigger changes `policy_version`.
 rules = Table(
     "rules",
     metadata,

@@ -83,7 +83,7 @@ class Move:
     @property
     def frees(self) -> bool:
         """Whether it proves that a call which once started had no effect."""
-        return self.record.attempts > 0 and self.status not in OPEN and self.status not in (S.SUCCEEDED, S.UNKNOWN)
+        return self.record.token is not None and self.status not in OPEN and self.status not in (S.SUCCEEDED, S.UNKNOWN)
 
     @property
     def erases(self) -> bool:
@@ -93,6 +93,7 @@ class Move:
 class Moved(NamedTuple):
     won: bool
     record: Record  # as it now stands, either way
+    before: Record  # as the move saw it
 
 
 @cache
@@ -149,10 +150,10 @@ def move_if_unchanged(run: Run, moves: Sequence[Move]) -> list[Moved]:
     missed = [move.record.ref for move, made in zip(moves, won, strict=True) if not made]
     current = read_whole(run, missed) if missed else {}
     return [
-        Moved(True, _after(move, *done[move.record.ref]))
+        Moved(True, _after(move, *done[move.record.ref]), move.record)
         if made
         # Our own stamp on the row means that an earlier try committed, and only its reply was lost.
-        else Moved(current[move.record.ref].stamp == move.stamp, current[move.record.ref])
+        else Moved(current[move.record.ref].stamp == move.stamp, current[move.record.ref], move.record)
         for move, made in zip(moves, won, strict=True)
     ]
 

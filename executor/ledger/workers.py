@@ -29,7 +29,8 @@ def register(run: Run, id_: str, queues: list[str], tools: list[JsonObject], lea
     run(
         """WITH forgotten AS (
                DELETE FROM executor.workers WHERE id <> $1 AND queues <@ ARRAY(SELECT json_array_elements_text($2::json))
-                   AND (stopped OR seen_at < statement_timestamp() - greatest(3600, 2 * lease_seconds) * interval '1s'))
+                   AND (stopped
+                       OR seen_at < statement_timestamp() - greatest(3600, 2 * lease_seconds) * interval '1s'))
            INSERT INTO executor.workers
            VALUES ($1, ARRAY(SELECT json_array_elements_text($2::json)), $3, $4::float8, $5::int, 0, 0,
                clock_timestamp(), clock_timestamp())

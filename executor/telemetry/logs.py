@@ -2,10 +2,13 @@
 
 import json
 import sys
+import traceback
 from typing import Any
 
 import structlog
 from structlog.typing import FilteringBoundLogger, Processor
+
+from executor.errors import ExecutorError
 
 
 class _StandardError:
@@ -45,6 +48,14 @@ _shared: FilteringBoundLogger = structlog.get_logger("executor")
 def log() -> FilteringBoundLogger:
     """The application's structlog set-up if it has one, else our own, which leaves structlog's defaults alone."""
     return _shared if structlog.is_configured() else _own
+
+
+def describe_exception(error: BaseException) -> dict[str, Any]:
+    """Its type and where it was raised. Only our own errors' texts are sure to quote no payload."""
+    if isinstance(error, ExecutorError):
+        return {"error": error.code, "reason": error.message}
+    frames = [f"{frame.f_code.co_filename}:{line}" for frame, line in traceback.walk_tb(error.__traceback__)]
+    return {"error": type(error).__name__, "raised_at": frames[-5:]}
 
 
 def set_level(level: str) -> None:

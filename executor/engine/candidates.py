@@ -1,0 +1,91 @@
+"""A pending call that has passed its checks and has a slot, and the moves that can be made for it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from executor.calls import Effect, JsonObject, Status
+from executor.engine import endings
+from executor.engine.catalog import Catalog
+from executor.engine.plans import Plan
+from executor.engine.slots import Slot
+from executor.ledger.records import Record
+from executor.ledger.scheduling import Delay
+from executor.ledger.transitions import Move
+from executor.settings import Settings
+
+_SOONEST_LOOK = 0.05
+
+
+@dataclass(slots=True)
+class Candidate:
+    record: Record
+    plan: Plan
+    slot: Slot
+
+    @property
+    def approved(self) -> bool:
+        """An approval is for exactly the arguments that were shown, which a new default could change."""
+        return self.record.approved and self.record.arguments_digest == self.plan.terms["arguments_digest"]
+
+    @property
+    def intents(self) -> list[str]:
+        """Those that it has yet to take. A call that is tried again still holds its own."""
+        return self.plan.intents if self.record.token is None else []
+
+    def claim(self, settings: Settings, **more: Any) -> Move:
+        record, plan = self.record, self.plan
+        changes = plan.terms | more | {"attempts": record.attempts + 1, "serial": plan.serial or record.serial}
+        changes["intents"] = self.intents or None
+        if record.doubt:  # the other side's memory of the key began with the first attempt
+            del changes["key_ttl"]
+        return Move(
+            record,
+            Status.RUNNING,
+            "started",
+            changes,
+            due=settings.lease_seconds,
+            policy=plan.policy_version,
+            stamp=plan.stamp,
+        )
+
+    def ask_approval(self, settings: Settings, code: str, rule_id: int | None) -> Move:
+        return Move(
+            self.record,
+            Status.AWAITING_APPROVAL,
+            "approval_requested",
+            decided_terms(self.record, self.plan) | {"approved": False, "rule_id": rule_id},
+            due=settings.approve_within_seconds,
+            policy=self.plan.policy_version,
+            code=code,
+            stamp=self.plan.stamp,
+        )
+
+    def end(self, status: Status, code: str, message: str, changes: JsonObject | None = None, **options: Any) -> Move:
+        plan = self.plan
+        changes = decided_terms(self.record, plan) | (changes or {})
+        return endings.end(
+            self.record, status, code, message, changes, policy=plan.policy_version, stamp=plan.stamp, **options
+        )
+
+
+def decided_terms(record: Record, plan: Plan) -> JsonObject:
+    """What to store with a decision that is not a claim. The terms of an earlier claim stay as they are."""
+    if record.token is None:
+        return plan.terms
+    return {name: plan.terms.get(name) for name in ("arguments", "arguments_digest", "rule_id")}
+
+
+def wait(record: Record, settings: Settings, name: str | None) -> Delay:
+    """Look again soon at first, and more seldom as the wait grows. Most waits are ended sooner by a wake-up."""
+    age = (record.read_at - record.created_at).total_seconds()
+    return Delay(record, min(max(age / 2, _SOONEST_LOOK), settings.lease_seconds), name)
+
+
+def keeps_raw(catalog: Catalog, plan: Plan, plain_arguments: bool) -> bool:
+    """Whether an `unknown` ending keeps the raw call: for its reconciler, or for a later one if nothing is secret."""
+    tool, context = plan.tool, plan.context
+    if tool.effect in (Effect.READ, Effect.TRANSACTIONAL):
+        return False
+    if tool.reconciler:
+        return True
+    return plain_arguments and (not context or catalog.redactor_for(tool.name).value(context) == context)

@@ -1,0 +1,135 @@
+"""Making moves, many to a statement, and telling everyone whom they concern."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+
+from executor.calls import OPEN, Status
+from executor.engine import blockers, faults
+from executor.engine.batching import ITEM_WEIGHT, Batcher
+from executor.engine.callers import batch_now
+from executor.engine.catalog import Catalog
+from executor.engine.threads import Threads
+from executor.engine.watchers import Watchers
+from executor.errors import DatabaseUnavailable
+from executor.ledger import doorbell, lookups, scheduling
+from executor.ledger.database import Database
+from executor.ledger.records import Record
+from executor.ledger.scheduling import Delay
+from executor.ledger.transitions import Move, Moved, move_if_unchanged
+from executor.telemetry import metrics
+from executor.telemetry.logs import log
+
+Publish = Callable[[str, list[str]], None]
+
+
+class Changes:
+    def __init__(
+        self, database: Database, threads: Threads, watchers: Watchers, catalog: Catalog, publish: Publish
+    ) -> None:
+        self._database = database
+        self._watchers = watchers
+        self._catalog = catalog
+        self._publish = publish
+        self.moves = Batcher(threads, self._move, weigh=_weight, after=self.spread)
+        self._rings = Batcher(threads, self._ring)
+        # Set in a worker. It says whether that worker will look at the queue at once.
+        self.offer_work: Callable[[str], bool] | None = None
+
+    def make(self, moves: Sequence[Move]) -> Sequence[Moved]:
+        return batch_now(self.moves, moves) if moves else []
+
+    def delay(self, delays: Sequence[Delay]) -> None:
+        if not delays:
+            return
+        run = self._database.run
+        scheduling.delay_if_unchanged(run, delays)
+        self._watchers.tell(delay.record._replace(waiting_for=delay.waiting_for) for delay in delays)
+        self.call_workers((delay.queue, delay.record.ref) for delay in delays if delay.queue)
+        # A blocker that ended before this commit woke nobody. One that ends after it will.
+        if names := [name for name in {delay.waiting_for for delay in delays} if name]:
+            self._wake({ref: None for ref, status in lookups.statuses(run, names) if status not in OPEN})
+
+    def note(self, moves: Sequence[Move], results: Sequence[Moved]) -> None:
+        """Tell this process. Quick, and with no statement."""
+        for move, (won, record, _) in zip(moves, results, strict=True):
+            if won and move.status is not Status.RUNNING:
+                if move.status not in OPEN:
+                    faults.reach("recorded", record.ref)
+                self.observe(record, move.kind, move.code, counts=move.status != move.record.status)
+        self._watchers.tell(result.record for result in results)
+
+    def observe(self, record: Record, kind: str, code: str | None = None, *, counts: bool = True) -> None:
+        """Log and count one change."""
+        tool = self.tool_label(record.tool)
+        if counts and record.finished_at:
+            metrics.calls(tool, str(record.status)).inc()
+            metrics.latency(tool).observe((record.finished_at - record.created_at).total_seconds())
+        write = log().warning if counts and record.status == Status.UNKNOWN else log().info
+        write(f"call_{kind}", reference=record.ref, tool=tool, status=record.status, code=code or record.code)
+
+    def tool_label(self, name: str) -> str:
+        """A model chooses the names that it calls, so only known ones go in logs and metrics."""
+        return name if self._catalog.find(name) else metrics.OTHER
+
+    def spread(self, results: Sequence[Moved]) -> None:
+        """Tell other processes, and wake the calls that waited. If this is lost, they find out by looking."""
+        changed = []
+        waking: dict[str, int | None] = {}
+        for won, record, before in results:
+            if not won or record.status == Status.RUNNING:
+                continue
+            if record.status == Status.PENDING:
+                if self.offer_work:
+                    self.offer_work(record.queue)
+            else:
+                changed.append(record.ref)
+            if record.ordering and record.status not in OPEN:
+                waking[record.ref] = None
+            if before.serial and not record.serial:
+                waking[blockers.serial_name(before.serial)] = 1 if before.status == Status.RUNNING else None
+            tool = self._catalog.tools.get(record.tool)
+            if tool and tool.max_concurrency and before.status == Status.RUNNING:
+                name = blockers.cap_name(tool.name)
+                waking[name] = (waking.get(name) or 0) + 1
+        if self.offer_work:
+            self.call_waiters(changed)
+        with suppress(DatabaseUnavailable):
+            self._wake(waking)
+
+    def call_waiters(self, refs: Sequence[str]) -> None:
+        if refs:
+            self._rings.post([(doorbell.CHANGES, ref) for ref in refs], _ignore, may_block=True)
+
+    def call_workers(self, calls: Iterable[tuple[str, str]]) -> None:
+        """Say where to look, given queues and references: at once by the doorbell, and durably by the broker."""
+        by_queue: dict[str, list[str]] = {}
+        for queue, ref in calls:
+            by_queue.setdefault(queue, []).append(ref)
+        for queue, refs in by_queue.items():
+            if not (self.offer_work and self.offer_work(queue)):
+                self._rings.post([(doorbell.WORK, queue)], _ignore, may_block=True)
+                self._publish(queue, refs)
+
+    def _wake(self, counts: dict[str, int | None]) -> None:
+        if counts:
+            woken = scheduling.wake(self._database.run, counts)
+            self._watchers.poke(ref for _, ref in woken)
+            self.call_workers(woken)
+
+    def _move(self, moves: list[Move]) -> Sequence[Moved]:
+        results = move_if_unchanged(self._database.run, moves)
+        self.note(moves, results)
+        return results
+
+    def _ring(self, rings: list[tuple[str, str]]) -> Sequence[None]:
+        for channel in {channel for channel, _ in rings}:
+            doorbell.ring(self._database, channel, list({name for on, name in rings if on == channel}))
+        return [None] * len(rings)
+
+
+def _weight(move: Move) -> int:
+    return ITEM_WEIGHT + len(move.changes.get("answer") or "")
+
+
+def _ignore(_: object) -> None:
+    """Nobody waits for a ring."""

@@ -1,0 +1,91 @@
+"""Waiting until every call of a turn has ended, or waits for a person."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from executor.calls import OPEN, Status
+from executor.engine import blockers
+from executor.engine.callers import Caller
+from executor.engine.core import Engine
+from executor.engine.driving import Driver
+from executor.engine.watchers import Watch
+from executor.errors import DatabaseUnavailable
+from executor.ledger.records import Record
+
+# Waiters also look for themselves, since a ring can be lost and `execute` in another process rings for nobody.
+_SOONEST_LOOK = 0.005
+_SOONEST_LOOK_WITH_DOORBELL = 0.1
+_LATEST_LOOK = 1.0
+
+
+async def wait(engine: Engine, caller: Caller, records: Sequence[Record], timeout: float) -> list[Record]:
+    """Wait for calls that others run."""
+    if not any(record.status in OPEN or record.status == Status.UNKNOWN for record in records):
+        return list(records)
+    watch = engine.watchers.add([record.ref for record in records])
+    try:
+        engine.watchers.show(watch, records)
+        watch.stale = True
+        return await follow(engine, caller, watch, watch.refs, timeout, None)
+    finally:
+        engine.watchers.remove(watch)
+
+
+async def follow(
+    engine: Engine, caller: Caller, watch: Watch, refs: Sequence[str], timeout: float, driver: Driver | None
+) -> list[Record]:
+    """With a driver, this process runs the calls. An outage of the database is waited out."""
+    began = time.monotonic()
+    while True:
+        pause, done = _LATEST_LOOK, False
+        with suppress(DatabaseUnavailable):
+            if watch.stale:
+                await _look(engine, caller, watch, refs, driver)
+            records = [watch.records[ref] for ref in refs]
+            if driver and (chores := driver.chores(records)):
+                await caller.offload(engine.errands, chores)
+                continue
+            done = await _is_done(engine, caller, driver.view(records) if driver else records)
+        waited = time.monotonic() - began
+        if done or waited >= timeout:
+            if driver and (handover := driver.handover(records := [watch.records[ref] for ref in refs])):
+                with suppress(DatabaseUnavailable):
+                    await caller.offload(engine.errands, handover)
+            return records if done else [watch.records[ref] for ref in refs]
+        if driver is None:
+            pause = max(waited / 4, _SOONEST_LOOK_WITH_DOORBELL if engine.listen() else _SOONEST_LOOK)
+        elif not driver.has_all_in_hand([watch.records[ref] for ref in refs]):
+            pause = max(waited / 4, _SOONEST_LOOK)
+        if not await caller.pause(watch.signal, min(pause, _LATEST_LOOK, timeout - waited)):
+            watch.stale = True
+
+
+async def _look(engine: Engine, caller: Caller, watch: Watch, refs: Sequence[str], driver: Driver | None) -> None:
+    watch.stale = False
+    changeable = [
+        ref for ref in refs if watch.records[ref].status in OPEN or watch.records[ref].status == Status.UNKNOWN
+    ]
+    if changeable:
+        engine.watchers.show(watch, filter(None, await caller.batch(engine.reads, changeable)))
+    if driver:
+        driver.try_again()
+
+
+async def _is_done(engine: Engine, caller: Caller, records: Sequence[Record]) -> bool:
+    unsettled = [record for record in records if record.status in OPEN]
+    for record in unsettled:
+        if record.status == Status.RUNNING or (record.status == Status.PENDING and record.waiting_for is None):
+            return False
+    if not unsettled:
+        return True
+    known = {record.ref: record for record in records}
+    check = partial(_all_wait_for_people, engine, unsettled, known)
+    if all(record.waiting_for is None or record.waiting_for in known for record in unsettled):
+        return check()
+    return await caller.offload(engine.errands, check)
+
+
+def _all_wait_for_people(engine: Engine, records: Sequence[Record], known: dict[str, Record]) -> bool:
+    return all(blockers.waits_for_person(engine.database.run, record, known) for record in records)

@@ -1,0 +1,66 @@
+"""Getting an outcome into the ledger, however long the database is away and whatever the call has become."""
+
+from collections.abc import Callable
+
+from executor.calls import Status
+from executor.engine import endings
+from executor.engine.core import Engine
+from executor.engine.invocations import persist
+from executor.engine.slots import Slot
+from executor.errors import ExecutorError
+from executor.ledger import budgets, lookups, scheduling
+from executor.ledger.database import Run
+from executor.ledger.records import Record
+from executor.ledger.transitions import Move, Moved, move_if_unchanged
+from executor.telemetry import metrics
+from executor.telemetry.logs import log
+
+Choose = Callable[[Record], Move | None]
+
+
+def record_until_settled(engine: Engine, record: Record, choose: Choose, first: Move | None = None) -> None:
+    """Make the move that `choose` picks for the call as it stands, until one is made or none is left to make."""
+    move = first or choose(record)
+    while move is not None:
+        won, record, _ = persist(lambda move=move: _make(engine, move))  # type: ignore[misc]
+        move = None if won else choose(record)
+
+
+def give_back(engine: Engine, slot: Slot, token: int) -> None:
+    """After a claim whose fate is not known. If it did commit, say that the tool never started."""
+
+    def choose(record: Record) -> Move | None:
+        return endings.after_attempt(record, token, endings.NOT_STARTED, 0)
+
+    def work() -> None:
+        try:
+            if record := persist(lambda: lookups.read_whole(engine.database.run, [slot.ref])).get(slot.ref):
+                record_until_settled(engine, record, choose)
+        except ExecutorError:
+            return  # the ledger is unusable, so the claim was refused too
+
+    engine.slots.release(slot)
+    engine.threads.run(work)
+
+
+def _make(engine: Engine, move: Move) -> Moved:
+    if move.record.status != Status.FAILED:
+        return engine.changes.make([move])[0]
+    moved = engine.database.transact(lambda run: _override(run, move))
+    if moved.won:
+        metrics.overrides.inc()
+        log().error("late_success_overrode_failed", reference=move.record.ref, tool=move.record.tool)
+    engine.changes.note([move], [moved])
+    engine.changes.spread([moved])
+    return moved
+
+
+def _override(run: Run, move: Move) -> Moved:
+    """The effect did happen, so the call takes back the intents and the budget that its failure freed."""
+    scheduling.lock(run, [budgets.lock_name(move.record.principal)])
+    move.code = "overrode_failed"
+    [moved] = move_if_unchanged(run, [move])
+    if moved.won:
+        scheduling.retake_intents(run, move.record.ref)
+        budgets.forget(run, move.record.principal)
+    return moved

@@ -1,0 +1,44 @@
+"""Calls whose time has run out. This needs neither a leader nor the tool: the row holds its own terms."""
+
+from collections.abc import Sequence
+
+from executor.calls import JsonObject, Status
+from executor.durations import spell
+from executor.engine import endings
+from executor.engine.core import Engine
+from executor.ledger import lookups
+from executor.ledger.records import Record
+from executor.ledger.transitions import Move
+from executor.settings import Settings
+
+_BATCH = 500
+
+
+def sweep(engine: Engine, status: Status) -> None:
+    """Expire every lease, approval or start that is overdue."""
+    by = engine.settings.start_within_seconds if status is Status.PENDING else 0
+    while expire(engine, lookups.overdue(engine.database.run, status, by=by, limit=_BATCH)) == _BATCH:
+        continue
+
+
+def expire(engine: Engine, records: Sequence[Record]) -> int:
+    moves = [move for record in records if (move := _expiry(engine, record))]
+    for move in moves:
+        move.if_overdue = True
+    return sum(result.won for result in engine.changes.make(moves))
+
+
+def start_expired(record: Record, settings: Settings, changes: JsonObject | None = None) -> Move:
+    message = f"It did not start within {spell(settings.start_within_seconds)}."
+    return endings.end(record, Status.SKIPPED, "start_expired", message, changes)
+
+
+def _expiry(engine: Engine, record: Record) -> Move | None:
+    if record.status == Status.PENDING:
+        return start_expired(record, engine.settings)
+    if record.status == Status.AWAITING_APPROVAL:
+        return endings.end(record, Status.SKIPPED, "approval_expired", "Nobody approved it in time.")
+    slot = engine.slots.taken.get(record.ref)
+    if slot and slot.token == record.token:
+        return None  # it is ours and alive; only its renewal is late
+    return endings.after_attempt(record, record.stamp, endings.LEASE_EXPIRED, engine.settings.retry_seconds)

@@ -1,0 +1,109 @@
+"""Finding calls and events. Each search is read a page at a time, so memory stays flat."""
+
+import re
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, TypedDict
+
+from executor.calls import Event, Status
+from executor.engine.core import Engine
+from executor.engine.requests import read_labels, read_text, read_turn
+from executor.errors import InvalidRequest, NotFound
+from executor.ledger import audit, lookups, queries
+from executor.ledger.queries import Filter
+from executor.ledger.records import Record
+
+EVENT_PAGE = 1000
+
+_REFERENCE = re.compile(r"op_[0-9a-f]{32}")
+_NAMES = ("reference", "request_id", "principal", "tenant", "tool")
+
+
+class Filters(TypedDict, total=False):
+    """Every filter that is given must match."""
+
+    reference: str | None
+    request_id: str | None
+    principal: str | None
+    tenant: str | None
+    turn: int | None
+    tool: str | None
+    status: str | Iterable[str] | None
+    labels: Mapping[str, str] | None
+    since: datetime | None
+    until: datetime | None
+
+
+def read_filter(engine: Engine, given: Mapping[str, Any]) -> Filter:
+    if strangers := given.keys() - Filters.__annotations__.keys():
+        raise InvalidRequest(
+            f"There is no filter {min(strangers)!r}. Choose from: {', '.join(Filters.__annotations__)}."
+        )
+    for name in ("since", "until"):
+        moment = given.get(name)
+        if moment is not None and not (isinstance(moment, datetime) and moment.utcoffset() is not None):
+            raise InvalidRequest(f"{name} must be a datetime with a time zone.")
+    status = given.get("status")
+    try:
+        statuses = [Status(one) for one in ([status] if isinstance(status, str) else status or ())]
+    except (ValueError, TypeError):
+        raise InvalidRequest(f"status must be one or more of: {', '.join(Status)}.") from None
+    longest = engine.limits.id_length
+    return Filter(
+        **{name: read_text(name, given[name], longest) for name in _NAMES if given.get(name) is not None},
+        turn=read_turn(given.get("turn")),
+        status=statuses,
+        labels=read_labels(given.get("labels"), engine.limits),
+        since=given.get("since"),
+        until=given.get("until"),
+    )
+
+
+def call(engine: Engine, reference: str) -> Record:
+    if not isinstance(reference, str) or not _REFERENCE.fullmatch(reference := reference.strip()):
+        raise NotFound("That is not a reference. One is op_ and then 32 hexadecimal digits.")
+    record = lookups.read(engine.database.run, [reference]).get(reference)
+    if record is None:
+        raise NotFound(f"There is no call {reference}.")
+    return record
+
+
+def calls(
+    engine: Engine, where: Filter, cursor: str | None, newest_first: bool, limit: int
+) -> tuple[list[Record], str | None]:
+    """One page, and the cursor for the next if there is one. A cursor is the last reference of its page."""
+    after = None
+    if cursor is not None:
+        try:
+            last = call(engine, cursor)
+        except NotFound:
+            last = None
+        if last is None or where.principal not in (None, last.principal):
+            raise InvalidRequest("The cursor is not one that this search gave. Start again without it.")
+        after = last.seq
+    limit = min(read_count("limit", limit, least=1), queries.PAGE)
+    records = queries.page(engine.database, where, after=after, newest_first=newest_first, limit=limit + 1)
+    return records[:limit], records[limit - 1].ref if len(records) > limit else None
+
+
+def events(engine: Engine, where: Filter, after: int, limit: int) -> list[Event]:
+    """A page of the feed. It stops short of any event whose predecessor could still appear."""
+    through = audit.settled_through(engine.database, read_count("after", after, least=0))
+    limit = min(read_count("limit", limit, least=1), EVENT_PAGE)
+    return audit.search(engine.database, where, after=after, through=through, limit=limit) if through > after else []
+
+
+def trail(engine: Engine, reference: str) -> list[Event]:
+    where = Filter(reference=call(engine, reference).ref)
+    found: list[Event] = []
+    while page := audit.search(engine.database, where, after=found[-1].cursor if found else 0, limit=EVENT_PAGE):
+        found += page
+        if len(page) < EVENT_PAGE:
+            break
+    return found
+
+
+def read_count(what: str, number: Any, *, least: int) -> int:
+    if type(number) is not int or not least <= number < 2**63:
+        raise InvalidRequest(f"{what} must be a whole number from {least} to 2^63 - 1.")
+    return number

@@ -1,0 +1,208 @@
+"""The life of a pending call: allowlist, order, validate, authorize, claim. `attempts.py` takes it from there."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from executor.calls import DEFAULT_QUEUE, Effect, JsonObject, Status
+from executor.engine import blockers, claiming, order
+from executor.engine.answers import encode
+from executor.engine.callers import Caller
+from executor.engine.candidates import Candidate, decided_terms, keeps_raw, wait
+from executor.engine.core import Engine
+from executor.engine.endings import end
+from executor.engine.invocations import Invocation
+from executor.engine.order import Place
+from executor.engine.plans import MissingContext, Plan, make_plan
+from executor.engine.recovery import start_expired
+from executor.engine.slots import Slot
+from executor.errors import DatabaseUnavailable, InvalidArguments
+from executor.ledger import lookups
+from executor.ledger.records import Record
+from executor.ledger.scheduling import Delay
+from executor.ledger.transitions import Move
+from executor.telemetry.logs import describe_exception, log
+from executor.tools import Tool
+
+
+def next_step(engine: Engine, record: Record, place: Place, by_queue: bool) -> Move | Delay | Plan:
+    """End the call, make it wait, or return the plan under which it may be claimed."""
+    tool = engine.catalog.tools.get(record.tool)
+    if tool is None:
+        return _not_ours(engine, record)
+    if by_queue and record.queue != (queue := tool.queue or DEFAULT_QUEUE):
+        return Delay(record, 0, queue=queue)
+    if place.behind:
+        return Delay(record, engine.settings.lease_seconds, place.behind)
+
+    proposed, context = _raw(record)
+    redactor = engine.catalog.redactor_for(tool.name)
+    redacted = redactor.value(proposed)
+    shown = {} if (text := encode(redacted)) == record.arguments else {"arguments": text}
+    try:
+        plan = make_plan(record, tool, proposed, context, engine.rulebook.edition(), engine.settings)
+    except InvalidArguments as error:
+        return end(record, Status.REJECTED, error.code, redactor.text(error.message), shown)
+    except MissingContext as name:
+        return end(record, Status.DENIED, "missing_context", f"The application did not give {name}.", shown)
+    plan.terms |= shown | {"keep_raw": keeps_raw(engine.catalog, plan, redacted == proposed)}
+
+    if place.spoiled_by:
+        message = f"An earlier call of this turn, {place.spoiled_by}, did not succeed."
+        return end(record, Status.SKIPPED, "earlier_call_failed", message, shown)
+    if _is_too_late(engine, record, place):
+        return start_expired(record, engine.settings, shown)
+    if doubt := _unsafe_to_repeat(record, tool):
+        return end(record, Status.UNKNOWN, *doubt)
+    if plan.verdict.decision == "deny":
+        code = "denied_by_rule" if plan.verdict.rule else "no_rule"
+        message = f"Denied by policy: {plan.verdict.reason}."
+        return end(record, Status.DENIED, code, message, decided_terms(record, plan), policy=plan.policy_version)
+    return plan
+
+
+@dataclass(slots=True)
+class Progress:
+    starved: bool = False  # a call found no slot
+    raced: bool = False  # another process moved a call first
+
+
+def advance(
+    engine: Engine,
+    records: Sequence[Record],
+    caller: Caller,
+    *,
+    places: Mapping[str, Place] | None = None,
+    by_queue: bool = False,
+) -> Progress:
+    """Take each pending call as far as it can go now. With `by_queue`, a call goes to its tool's own workers."""
+    progress = Progress()
+    places = _places(engine, records, places or {})
+    if any(record.tool not in engine.catalog.tools for record in records):
+        engine.catalog.published()
+    while records:
+        moves, delays, plans = [], [], []
+        for record in records:
+            match next_step(engine, record, places.get(record.ref, order.FIRST), by_queue):
+                case Move() as move:
+                    moves.append(move)
+                case Delay() as delay:
+                    delays.append(delay)
+                case plan:
+                    plans.append((record, plan))
+        engine.changes.delay(delays)  # first, so that what they wait for finds them when it ends
+        lost = [result for result in engine.changes.make(moves) if not result.won]
+        candidates, delays = [], []
+        for record, plan in plans:
+            if slot := _take_slot(engine, record, plan.tool):
+                candidate = Candidate(record, plan, slot)
+                if plan.tool.authorizer:
+                    _Authorization(engine, candidate, caller, by_queue).start(caller)
+                else:
+                    candidates.append(candidate)
+            elif record.crashes and engine.slots.free:
+                delays.append(wait(record, engine.settings, None))
+            else:
+                progress.starved = True
+        lost += claiming.claim(engine, candidates, caller)
+        engine.changes.delay(delays)
+        records = claiming.undecided(lost)
+        progress.raced |= len(lost) > len(records)
+        if records:
+            engine.rulebook.refresh()
+    return progress
+
+
+def _raw(record: Record) -> tuple[JsonObject, JsonObject]:
+    assert record.raw
+    proposed, context = json.loads(record.raw)
+    return proposed, context
+
+
+def _places(engine: Engine, records: Sequence[Record], known: Mapping[str, Place]) -> Mapping[str, Place]:
+    turn_ids = {
+        one.turn_id for one in records if one.turn_id and one.ordering and not one.token and one.ref not in known
+    }
+    if not turn_ids:
+        return known
+    found = dict(known)
+    for turn_id, turn in lookups.turns(engine.database.run, turn_ids).items():
+        own = {record.ref for record in turn if record.turn_id == turn_id}
+        found |= {ref: place for ref, place in order.places(turn, engine.catalog).items() if ref in own}
+    return found
+
+
+def _not_ours(engine: Engine, record: Record) -> Move | Delay:
+    listing = engine.catalog.find(record.tool)
+    if listing and listing.live:
+        return Delay(record, 0, queue=listing.queue)
+    shown = {"arguments": engine.catalog.shown(record.tool, _raw(record)[0])} if record.effect is None else {}
+    name = engine.catalog.redactor.text(record.tool)
+    return end(record, Status.REJECTED, "unknown_tool", f"There is no tool named {name!r}.", shown)
+
+
+def _is_too_late(engine: Engine, record: Record, place: Place) -> bool:
+    free_since = max(record.ready_at, place.free_since or record.ready_at)
+    if (record.read_at - free_since).total_seconds() <= engine.settings.start_within_seconds:
+        return False
+    return not blockers.waits_for_person(engine.database.run, record, {})
+
+
+def _unsafe_to_repeat(record: Record, tool: Tool[Any, Any]) -> tuple[str, str] | None:
+    """An earlier attempt was made on terms that may no longer hold."""
+    if record.attempts and tool.effect != record.effect and (record.doubt or record.effect == Effect.READ):
+        return "effect_changed", f"It was tried as {record.effect}, and the tool is now {tool.effect}."
+    if record.doubt and record.started_at:
+        key_ttl = min(record.key_ttl or 0, tool.key_ttl)
+        if (record.read_at - record.started_at).total_seconds() >= key_ttl:
+            return "key_expired", "The other side no longer remembers its key, so it cannot be tried again safely."
+    return None
+
+
+def _take_slot(engine: Engine, record: Record, tool: Tool[Any, Any]) -> Slot | None:
+    return engine.slots.take(
+        record.ref,
+        transactional=tool.effect is Effect.TRANSACTIONAL,
+        suspect=record.crashes > 0,
+        last_chance=record.attempts + 1 >= (record.max_attempts or 0),
+    )
+
+
+class _Authorization(Invocation):
+    """The tool's own check. It gets its own copy of the arguments, so all that it can do is refuse."""
+
+    def __init__(self, engine: Engine, candidate: Candidate, caller: Caller, by_queue: bool) -> None:
+        record, tool = candidate.record, candidate.plan.tool
+        proposed, context = _raw(record)
+        assert tool.authorizer
+        super().__init__(engine, candidate.slot, record, tool, tool.authorizer, tool.validate(proposed).kwargs, context)
+        self._candidate = candidate
+        self._caller = caller
+        self._by_queue = by_queue
+
+    def ended(self, value: Any, error: BaseException | None, may_block: bool) -> None:
+        if error is not None:
+            log().warning("authorize_raised", reference=self.record.ref, **describe_exception(error))
+        self.engine.threads.run(lambda: self._go_on(value is True))
+
+    def _go_on(self, allowed: bool) -> None:
+        engine, candidate = self.engine, self._candidate
+        try:
+            with suppress(DatabaseUnavailable):  # the call is still pending, and is looked at again
+                if not allowed:
+                    try:
+                        refusal = candidate.end(Status.DENIED, "not_authorized", "The tool's own check refused it.")
+                        lost = list(engine.changes.make([refusal]))
+                    finally:
+                        engine.slots.release(self.slot)
+                elif engine.slots.closed:
+                    return engine.slots.release(self.slot)
+                else:
+                    lost = claiming.claim(engine, [candidate], self._caller)
+                if again := claiming.undecided(lost):
+                    engine.rulebook.refresh()
+                    advance(engine, again, self._caller, by_queue=self._by_queue)
+        finally:
+            engine.watchers.nudge(self.record.ref)

@@ -1,0 +1,70 @@
+"""Daemon threads, made on demand. The standard pool's threads would let one stuck tool keep a process from ending."""
+
+import asyncio
+import math
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+from executor.telemetry.logs import describe_exception, log
+
+_IDLE_SECONDS = 60
+
+
+class Threads:
+    def __init__(self, name: str, most: float = math.inf) -> None:
+        self._name = name
+        self._most = most
+        self._jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._count = 0
+        self._spare = 0  # idle threads, less the jobs that wait
+
+    def run(self, job: Callable[[], object]) -> None:
+        with self._lock:
+            self._spare -= 1
+            if self._spare < 0 and self._count < self._most:
+                with suppress(RuntimeError):  # the system has no thread to give, so the job waits for one of ours
+                    threading.Thread(target=self._work, name=self._name, daemon=True).start()
+                    self._count += 1
+                    self._spare += 1
+        self._jobs.put(job)
+
+    def _work(self) -> None:
+        while True:
+            try:
+                job = self._jobs.get(timeout=_IDLE_SECONDS)
+            except Empty:
+                with self._lock:
+                    if self._spare > 0:
+                        self._spare -= 1
+                        self._count -= 1
+                        return
+                continue
+            guarded(job)
+            del job
+            with self._lock:
+                self._spare += 1
+
+
+def guarded(job: Callable[..., object], *arguments: object) -> None:
+    """Run background work. Python's own report of a failure would print the exception's text, and so a payload."""
+    try:
+        job(*arguments)
+    except Exception as error:
+        log().error("background_work_failed", **describe_exception(error))
+
+
+def start_loop() -> asyncio.AbstractEventLoop:
+    """An event loop on a thread of its own, for `async` tools whose caller has none."""
+    loop = asyncio.new_event_loop()
+
+    def serve() -> None:
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # from a task that a tool left behind
+                loop.run_forever()
+                return loop.close()
+
+    threading.Thread(target=serve, name="executor-loop", daemon=True).start()
+    return loop

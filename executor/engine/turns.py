@@ -1,0 +1,106 @@
+"""The three ways to a turn: submit it to workers, execute it here, or pick it up again."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, cast
+
+from executor import formats
+from executor.calls import Format, ProposedCall
+from executor.engine import accepting, following
+from executor.engine.callers import Caller
+from executor.engine.core import Engine
+from executor.engine.driving import Driver
+from executor.engine.requests import Request, read_request, read_timeout
+from executor.errors import ExecutorError, NotFound
+from executor.formats import Proposal
+from executor.ledger import lookups, queries
+from executor.ledger.records import Record
+from executor.telemetry import spans
+
+
+class Standing(NamedTuple):
+    """A response's calls as they were last seen."""
+
+    proposal: Proposal
+    records: Sequence[Record]
+    replayed: Sequence[bool]
+
+
+async def submit(engine: Engine, caller: Caller, items: Iterable[tuple[Any, Mapping[str, Any]]]) -> list[Standing]:
+    """Every response is read before any is stored, so a bad one refuses them all."""
+    with spans.accepting("submit") as trace:
+        read = []
+        for position, (response, options) in enumerate(items):
+            try:
+                read.append(await _read(engine, caller, response, options))
+            except ExecutorError as error:
+                if position == 0:
+                    raise
+                raise type(error)(f"Item {position}: {error.message}", code=error.code) from None
+        await _learn_tools(engine, caller, [proposal for _, proposal in read])
+        submissions = [accepting.prepare(engine, request, proposal, trace, here=False) for request, proposal in read]
+        await accepting.accept(engine, caller, submissions, here=False)
+    return [Standing(one.proposal, one.records, one.replayed) for one in submissions]
+
+
+async def execute(
+    engine: Engine, caller: Caller, response: Any, options: Mapping[str, Any], timeout: float | None
+) -> Standing:
+    seconds = read_timeout(timeout)
+    with spans.accepting("execute") as trace:
+        request, proposal = await _read(engine, caller, response, options)
+        if not proposal.calls:
+            return Standing(proposal, [], [])
+        if engine.rulebook.cached is None:
+            await caller.offload(engine.errands, engine.rulebook.refresh)
+        await _learn_tools(engine, caller, [proposal])
+        submission = accepting.prepare(engine, request, proposal, trace, here=True)
+        watch = engine.watchers.add([row["ref"] for row in submission.admission.rows])
+        try:
+            accepting.ask_for_claims(engine, submission)
+            await accepting.accept(engine, caller, [submission], here=True)
+            engine.watchers.show(watch, submission.records)
+            refs = [record.ref for record in submission.records]
+            records = await following.follow(
+                engine, caller, watch, refs, seconds, Driver(engine, caller, watch, submission)
+            )
+        except KeyboardInterrupt:
+            accepting.abandon(engine, [submission])
+            raise
+        finally:
+            engine.watchers.remove(watch)
+    return Standing(proposal, records, submission.replayed)
+
+
+def pick_up(engine: Engine, request: Request) -> Standing:
+    """The model's own output is not stored, so it is rebuilt from the calls, with their arguments redacted."""
+    run = engine.database.run
+    latest = queries.latest_of_request(run, request.tenant, request.principal, request.request_id, request.turn)
+    if latest is None:
+        raise NotFound("No call has that request ID, principal, tenant and turn. Check all four.")
+    records = lookups.turns(run, [latest.turn_id], answers=True).get(latest.turn_id) if latest.turn_id else None
+    records = records or [latest]
+    calls = [
+        ProposedCall(
+            record.call_id,
+            record.tool,
+            json.loads(record.arguments or "{}"),
+            sent_id=None if "unnamed" in record.wire else record.call_id,
+            custom="custom" in record.wire,
+        )
+        for record in records
+    ]
+    format = cast(Format, latest.wire.split()[0])
+    return Standing(Proposal(format, calls, formats.rebuild(format, calls), ""), records, [True] * len(records))
+
+
+async def _read(engine: Engine, caller: Caller, response: Any, options: Mapping[str, Any]) -> tuple[Request, Proposal]:
+    request = read_request(options, engine.limits)
+    return request, await caller.parse(response, engine.limits, request.salt)
+
+
+async def _learn_tools(engine: Engine, caller: Caller, proposals: Sequence[Proposal]) -> None:
+    """Workers say which queue a tool of theirs has, and which of its fields are secret."""
+    catalog = engine.catalog
+    if catalog.stale and any(call.name not in catalog.tools for proposal in proposals for call in proposal.calls):
+        await caller.offload(engine.errands, catalog.published)

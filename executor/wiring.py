@@ -1,0 +1,61 @@
+"""From settings to a database, with the queue's tables if it is the broker too."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from executor.errors import ConfigurationError, SchemaMismatch
+from executor.ledger.database import Database
+from executor.settings import EMBEDDED, Settings
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+
+def open_database(settings: Settings, on_start: Callable[[], None] = lambda: None) -> Database:
+    """Opens no connection, and starts no embedded cluster, until it is first used."""
+    url = settings.database_url
+    if not url:
+        raise ConfigurationError(
+            "EXECUTOR_DATABASE_URL is not set. Set it to postgresql://USER:PASSWORD@HOST/DATABASE, "
+            "or to `embedded` for a private ledger on this machine alone."
+        )
+
+    def start() -> str:
+        found = _start_embedded(settings) if url.strip() == EMBEDDED else url
+        on_start()
+        return found
+
+    return Database(
+        start,
+        pool_size=settings.pool_size,
+        tool_pool_size=settings.tool_pool_size,
+        idle_seconds=settings.lease_seconds,
+    )
+
+
+def migrate(settings: Settings, database: Database) -> str | None:
+    """Bring the schema up to date, and return the revision that it had."""
+    from executor.ledger.migrate import upgrade
+
+    return upgrade(database, lambda connection: install_queue(settings, connection))
+
+
+def install_queue(settings: Settings, connection: "Connection") -> None:
+    if not settings.broker_url:
+        from executor.broker import pgmq
+
+        pgmq.install(connection)
+
+
+def _start_embedded(settings: Settings) -> str:
+    """A new cluster is given its schema. An existing one is only ever changed by `executor migrate`."""
+    from executor import embedded
+
+    url = embedded.start(settings.data_dir)
+    database = Database(lambda: url)
+    try:
+        database.connect().close()
+    except SchemaMismatch as error:
+        if error.code == "schema_missing":
+            migrate(settings, database)
+    return url
