@@ -1,5 +1,6 @@
 """Ask the model, run its calls, answer them, and ask again."""
 
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from inspect import isawaitable, iscoroutine
@@ -7,7 +8,7 @@ from typing import Any, Literal, Unpack
 
 from executor import formats
 from executor.app import Executor
-from executor.calls import Outcome, Status
+from executor.calls import Outcome
 from executor.client import Client
 from executor.engine.callers import AsyncCaller, Caller, block
 from executor.engine.requests import Request, RequestOptions, read_request, read_timeout
@@ -23,9 +24,9 @@ CallModel = Callable[[list[Any]], Any]
 class LoopResult:
     """Why the loop stopped, and what it did. To go on, run it on `messages` under the same request ID."""
 
-    stopped: Literal["done", "max_steps", "approval", "timeout"]
+    stopped: Literal["done", "max_steps", "needs_person", "timeout"]
     text: str  # what the model said last
-    messages: list[Any]  # after `approval` or `timeout`, they end with the calls that have no answer yet
+    messages: list[Any]  # after `needs_person` or `timeout`, they end with the calls that have no answer yet
     outcomes: list[Outcome]
 
 
@@ -84,11 +85,13 @@ class _Loop:
                 steps += 1
             text = proposal.text
             if proposal.calls:
+                deadline = time.monotonic() + self._timeout
                 turn = await self._run_calls(proposal, {**self._options, "turn": number})
                 outcomes += turn.outcomes
                 if not turn.settled:
-                    needs_person = any(outcome.status == Status.AWAITING_APPROVAL for outcome in turn.outcomes)
-                    return LoopResult("approval" if needs_person else "timeout", text, messages, outcomes)
+                    # Only a call that waits for a person, directly or behind another, ends the wait early.
+                    late = time.monotonic() >= deadline
+                    return LoopResult("timeout" if late else "needs_person", text, messages, outcomes)
                 messages += formats.messages(proposal.format, [], turn.results)
                 number += 1
             elif not proposal.paused:

@@ -1,0 +1,200 @@
+import asyncio
+import json
+import threading
+
+import pytest
+
+from executor import Client, Executor, arun_loop, convert, run_loop
+from executor.errors import InvalidRequest, InvalidResponse, NotFound
+from tests.formats import wire
+
+NAMES = {"request_id": "req-1", "principal": "bot"}
+QUESTION = [{"role": "user", "content": "Pay them."}]
+every_format = pytest.mark.parametrize("format", wire.FORMATS)
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def shop(app, paid):
+    app.policy.add(principal="bot", tool="pay", decision="approve", when="args.n > 100")
+
+    # Repeatable, so that only a call's key can keep it from running twice.
+    @app.tool(effect="external", repeatable=True)
+    def pay(n: int = 0) -> int:
+        paid.append(n)
+        return n
+
+    return app
+
+
+def pay(n, call_id="call_0"):
+    return (call_id, "pay", f'{{"n":{n}}}')
+
+
+class Model:
+    """Gives each list of calls in turn, and then its final text."""
+
+    def __init__(self, format, *steps, build=wire.whole_text):
+        self._responses = iter([*(build(format, *calls) for calls in steps), build(format, text="Done.")])
+        self.seen = []
+
+    def __call__(self, messages):
+        self.seen.append(messages)
+        return next(self._responses)
+
+
+def in_a_loop(app, model, *arguments, **options):
+    async def call_model(messages):
+        return model(messages)
+
+    return asyncio.run(arun_loop(app, call_model, *arguments, **options))
+
+
+both_twins = pytest.mark.parametrize("run", [run_loop, in_a_loop])
+
+
+@every_format
+@both_twins
+def test_it_runs_until_final_text_though_ids_restart_and_a_rerun_replays(shop, paid, format, run):
+    question = list(QUESTION)
+    model = Model(format, [pay(1)], [pay(2)], build=wire.stream)
+    result = run(shop, model, question, **NAMES)
+    assert (result.stopped, result.text, paid, question) == ("done", "Done.", [1, 2], QUESTION)
+    assert [(outcome.turn, outcome.result) for outcome in result.outcomes] == [(0, 1), (1, 2)]
+    assert model.seen == [result.messages[:end] for end in (1, 3, 5)]
+
+    again = run(shop, Model(format, [pay(1)], [pay(2)]), question, **NAMES)
+    assert (again.messages, paid) == (result.messages, [1, 2])
+    assert all(outcome.replayed for outcome in again.outcomes)
+
+
+@every_format
+def test_after_the_step_limit_it_goes_on_with_the_next_number(shop, paid, format):
+    model = Model(format, [pay(1, "a"), pay(2, "b")], [pay(3, "a")])
+    first = run_loop(shop, model, QUESTION, max_steps=1, **NAMES)
+    assert (first.stopped, len(model.seen), paid) == ("max_steps", 1, [1, 2])
+    second = run_loop(shop, model, first.messages, **NAMES)
+    assert (second.stopped, second.outcomes[0].turn, paid) == ("done", 1, [1, 2, 3])
+
+
+@every_format
+@both_twins
+@pytest.mark.parametrize("ids", ["abc", ["", "", ""], "aaa"], ids=["own IDs", "no IDs", "one ID"])
+def test_it_stops_for_approval_and_resumes_from_its_messages_alone(shop, paid, format, run, ids):
+    model = Model(format, [pay(1)], [pay(n, call_id) for n, call_id in zip((2, 500, 3), ids, strict=True)])
+    first = run(shop, model, QUESTION, **NAMES)
+    saved = json.loads(json.dumps(first.messages))
+    assert (first.stopped, paid) == ("needs_person", [1, 2])
+    assert run(shop, model, saved, **NAMES).stopped == "needs_person"
+    assert len(model.seen) == 2
+
+    shop.approve(first.outcomes[2].reference, actor="operator", reason="Checked.")
+    result = run(shop, model, saved, **NAMES)
+    assert (result.stopped, paid) == ("done", [1, 2, 500, 3])
+    assert [outcome.reference for outcome in result.outcomes] == [outcome.reference for outcome in first.outcomes[1:]]
+    assert "awaiting_approval" not in json.dumps(result.messages)
+
+
+@every_format
+def test_on_resuming_a_refused_call_stays_refused_and_a_denial_reaches_the_model(shop, paid, format):
+    model = Model(format, [pay(500, "a"), ("b", "pay", '{"n":1,"n":2}')])
+    first = run_loop(shop, model, QUESTION, **NAMES)
+    shop.deny(first.outcomes[0].reference, actor="operator", reason="Too much.")
+    result = run_loop(shop, model, first.messages, **NAMES)
+    assert ([outcome.status for outcome in result.outcomes], paid) == (["denied", "rejected"], [])
+    assert "denied" in json.dumps(model.seen[-1])
+
+
+@pytest.mark.parametrize(("start", "to"), [("responses", "chat"), ("chat", "responses")])
+def test_a_paused_conversation_resumes_on_the_other_route(shop, paid, start, to):
+    first = run_loop(shop, Model(start, [pay(1)], [pay(2, ""), pay(500, "")]), QUESTION, **NAMES)
+    shop.approve(first.outcomes[-1].reference, actor="operator", reason="Checked.")
+    result = run_loop(shop, Model(to, [pay(3)]), convert.transcript(first.messages, to=to), **NAMES)
+    assert (result.stopped, paid) == ("done", [1, 2, 500, 3])
+    assert convert.transcript(result.messages, to=start)[: len(first.messages)] == first.messages
+
+
+@both_twins
+def test_resuming_under_another_request_id_runs_nothing(shop, paid, run):
+    first = run(shop, Model("chat", [pay(1, "a"), pay(500, "b")]), QUESTION, **NAMES)
+    with pytest.raises(NotFound, match="same request_id"):
+        run(shop, Model("chat"), first.messages, request_id="req-2", principal="bot")
+    assert paid == [1]
+
+
+def test_a_slow_call_stops_it_at_the_timeout_and_is_not_run_again(shop, paid):
+    release = threading.Event()
+
+    @shop.tool(effect="external", repeatable=True)
+    def slow() -> None:
+        paid.append("slow")
+        release.wait(30)
+
+    model = Model("chat", [("a", "slow", "{}")])
+    first = run_loop(shop, model, QUESTION, timeout=0.05, **NAMES)
+    release.set()
+    assert first.stopped == "timeout"
+    assert (run_loop(shop, model, first.messages, **NAMES).stopped, paid) == ("done", ["slow"])
+
+
+@both_twins
+def test_with_the_queue_the_calls_are_left_to_workers(shop, paid, run, start_worker):
+    model = Model("chat", [pay(1)])
+    first = run(shop, model, QUESTION, queue=True, timeout=0.05, **NAMES)
+    assert (first.stopped, first.outcomes[0].status, paid) == ("timeout", "pending", [])
+    start_worker(shop)
+    assert (run(shop, model, first.messages, queue=True, timeout=30, **NAMES).stopped, paid) == ("done", [1])
+
+
+@both_twins
+def test_a_client_with_no_tools_pauses_and_resumes_through_workers(shop, paid, run, make_app, start_worker):
+    start_worker(shop)
+    client, model = make_app(Client), Model("gemini", [pay(1, ""), pay(500, ""), pay(2, "")])
+    first = run(client, model, QUESTION, timeout=30, **NAMES)
+    assert (first.stopped, paid) == ("needs_person", [1])
+    client.approve(first.outcomes[1].reference, actor="operator", reason="Checked.")
+    assert (run(client, model, first.messages, timeout=30, **NAMES).stopped, paid) == ("done", [1, 500, 2])
+
+
+@pytest.mark.parametrize("build", [wire.whole, wire.stream])
+def test_a_paused_anthropic_turn_is_sent_back_and_not_taken_for_the_answer(shop, build):
+    responses = iter([build("anthropic", text="Searching.", ending="pause_turn"), build("anthropic", text="Found.")])
+    result = run_loop(shop, lambda messages: next(responses), QUESTION, **NAMES)
+    assert (result.stopped, result.text, len(result.messages)) == ("done", "Found.", 3)
+
+
+def test_a_cut_response_raises_and_runs_nothing(shop, paid):
+    with pytest.raises(InvalidResponse, match="length"):
+        run_loop(shop, lambda messages: wire.whole("chat", pay(1), ending="length"), QUESTION, **NAMES)
+    assert paid == []
+
+
+@pytest.mark.parametrize(
+    ("messages", "options", "named"),
+    [
+        ("Pay them.", {}, "messages"),
+        (QUESTION[0], {}, "messages"),
+        (QUESTION, {"max_steps": 0}, "max_steps"),
+        (QUESTION, {"turn": 1}, "turn="),
+        (QUESTION, {"timeout": -1}, "timeout"),
+        (QUESTION, {"request_id": ""}, "request_id"),
+        (QUESTION, {"tenent": "a"}, "tenent"),
+    ],
+)
+def test_a_wrong_argument_is_named_before_the_model_is_asked(messages, options, named):
+    model = Model("chat")
+    with pytest.raises(InvalidRequest, match=named):
+        run_loop(Executor(), model, messages, **NAMES | options)
+    assert model.seen == []
+
+
+def test_an_async_model_is_pointed_to_the_async_twin():
+    async def call_model(messages):
+        return wire.whole("chat", text="Hello")
+
+    with pytest.raises(InvalidRequest, match="arun_loop"):
+        run_loop(Executor(), call_model, QUESTION, **NAMES)
