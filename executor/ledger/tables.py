@@ -196,6 +196,19 @@ workers = Table(
 # Replays write nothing as they happen; each process adds its count now and then.
 replays = Table("replays", metadata, Column("minute", Time, primary_key=True), _required("count", BigInteger))
 
+# A revoked key keeps its row, so that the audit trail can still name it.
+api_keys = Table(
+    "api_keys",
+    metadata,
+    Column("hash", Key, primary_key=True),
+    Column("id", Key, nullable=False, unique=True),
+    _required("principal", Key),
+    _required("role", Text),
+    Column("tenant", Key),
+    _required("created_at", Time),
+    Column("revoked_at", Time),
+)
+
 # Always empty once committed: see `tool_transaction`.
 commit_guards = Table(
     "commit_guards",

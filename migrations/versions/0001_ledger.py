@@ -146,6 +146,15 @@ CREATE TABLE executor.workers (
 
 CREATE TABLE executor.replays (minute timestamptz PRIMARY KEY, count bigint NOT NULL);
 
+CREATE TABLE executor.api_keys (
+    hash text COLLATE "C" PRIMARY KEY,
+    id text COLLATE "C" NOT NULL UNIQUE,
+    principal text COLLATE "C" NOT NULL,
+    role text NOT NULL,
+    tenant text COLLATE "C",
+    created_at timestamptz NOT NULL,
+    revoked_at timestamptz);
+
 CREATE TABLE executor.commit_guards (
     token bigint PRIMARY KEY,
     absent bigint NOT NULL

@@ -1,0 +1,1 @@
+"""The HTTP API, its keys and metrics, and the operator's console."""
