@@ -12,7 +12,7 @@ from tests.support.transports import ConsumerProcess, outside_producer, send, wi
 def test_both_ends_ride_out_a_broker_that_is_down_and_then_wiped(request, fixture, tmp_path):
     server = request.getfixturevalue(fixture)
     publisher = Publisher(server.url, str)
-    server.kill()
+    server.wipe()  # RabbitMQ, killed just after the fixture deleted a queue, can come back with half of it
     with ConsumerProcess(server.url, "", tmp_path) as consumer:
         for outage in (1, 2):
             wait_until(lambda outage=outage: consumer.output.count("broker_away") == outage)
