@@ -1,0 +1,48 @@
+"""The tree of commands."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from executor.cli import options, policy, schema, services, turns
+
+# Plain help: drawing it with rich would double the time that `--help` takes.
+root = typer.Typer(
+    help="Authorize the tool calls that a model proposes, run each once, and keep the proof.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("idempotent-executor"))
+        raise typer.Exit
+
+
+def _choose_app(app: options.App = None) -> None:
+    """An `--app` before the command stands in for the variable, so one after the command still beats it."""
+    if app is not None:
+        os.environ["EXECUTOR_APP"] = app
+
+
+@root.callback()
+def _before_any(
+    app: options.App = None,
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    _choose_app(app)
+
+
+for command in (schema.migrate, services.worker, turns.run, turns.submit, turns.parse):
+    root.command()(command)
+for name, group in {"policy": policy.group}.items():
+    root.add_typer(group, name=name, callback=_choose_app, help=group.info.help)

@@ -1,0 +1,110 @@
+"""Calls and their audit trails, as people read them."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+
+from executor.calls import OPEN, Event, Outcome, Status
+from executor.cli import terminal
+from executor.cli.terminal import Styled, compact, shorten
+
+_COLOURS = {Status.SUCCEEDED: "green", Status.DUPLICATE: "cyan", Status.UNKNOWN: "bold magenta"}
+
+
+def status(value: Status | None) -> Styled:
+    return Styled(value, "" if value is None else "yellow" if value in OPEN else _COLOURS.get(value, "red"))
+
+
+def show_turn(outcomes: Sequence[Outcome]) -> None:
+    for position, outcome in enumerate(outcomes):
+        if position:
+            terminal.say()
+        replayed = " (replayed from the ledger; nothing ran)" if outcome.replayed and outcome.status not in OPEN else ""
+        terminal.say(status(outcome.status), "  ", shorten(outcome.tool, 64), "  ", outcome.reference, replayed)
+        for name, text in _answer(outcome).items():
+            terminal.say("  ", Styled(f"{name}: ", "dim"), shorten(text, 2000))
+
+
+def show_calls(outcomes: Iterable[Outcome]) -> None:
+    terminal.table(
+        ["Reference", "Status", "Tool", "Principal", "Request", "Created"],
+        (
+            (
+                one.reference,
+                status(one.status),
+                *(shorten(name, 40) for name in (one.tool, one.principal, one.request_id)),
+                one.created_at,
+            )
+            for one in outcomes
+        ),
+    )
+
+
+def show_call(outcome: Outcome, rule: str | None) -> None:
+    terminal.details(
+        {
+            "reference": outcome.reference,
+            "status": status(outcome.status),
+            "tool": outcome.tool,
+            "arguments": None if outcome.arguments is None else compact(outcome.arguments),
+            **_answer(outcome),
+            "related": outcome.related,
+            "rule": rule and f"{outcome.rule_id}: {rule}",
+            "principal": outcome.principal,
+            "tenant": outcome.tenant,
+            "request": outcome.request_id,
+            "turn": outcome.turn,
+            "call ID": outcome.call_id,
+            "labels": compact(outcome.labels) if outcome.labels else None,
+            "attempts": outcome.attempts,
+            "created": outcome.created_at,
+            "started": outcome.started_at,
+            "finished": outcome.finished_at,
+            "pruned": "its arguments and result were erased" if outcome.pruned else None,
+        }
+    )
+
+
+def show_trail(events: Iterable[Event]) -> None:
+    terminal.table(
+        ["Time", "Event", "Status", "Actor", "Detail"],
+        ((event.at, event.kind, status(event.status), event.actor, _detail(event)) for event in events),
+    )
+
+
+def advise(outcomes: Iterable[Outcome]) -> None:
+    """Give the operator the command that each call is waiting for, or lacked."""
+    for heading, command in dict.fromkeys(filter(None, map(_advice, outcomes))):
+        terminal.note("", heading, f"  {command}")
+
+
+def _advice(outcome: Outcome) -> tuple[str, str] | None:
+    if outcome.status is Status.AWAITING_APPROVAL:
+        return "A person must approve or deny it:", f"executor calls approve {outcome.reference} --reason TEXT"
+    if outcome.status is Status.UNKNOWN:
+        command = f"executor calls resolve {outcome.reference} --as succeeded|failed --reason TEXT"
+        return "Unless its reconciler settles it, find out whether it happened, and then run:", command
+    if outcome.error and outcome.error.code == "no_rule":
+        heading = "No rule allowed it. To allow such calls under a new request ID:"
+        return heading, allowing_command(outcome.principal, outcome.tool)
+    return None
+
+
+def allowing_command(principal: str, tool: str) -> str:
+    """It allows those two names alone, even if one holds a wildcard."""
+    from glob import escape
+
+    names = ["--principal", escape(principal), "--tool", escape(tool)]
+    return shlex.join(["executor", "policy", "add", *names, "--decision", "allow"])
+
+
+def _answer(outcome: Outcome) -> dict[str, str]:
+    shown = {"error": f"{outcome.error.message} ({outcome.error.code})"} if outcome.error else {}
+    if outcome.result is not None or (outcome.status is Status.SUCCEEDED and not outcome.pruned):
+        shown["result"] = compact(outcome.result)
+    return shown
+
+
+def _detail(event: Event) -> str:
+    attempt = f"attempt {event.attempt}" if event.attempt else None
+    rule = f"rule {event.rule_id}: {event.rule}" if event.rule else None
+    return "; ".join(filter(None, (attempt, event.code, event.reason, rule)))
