@@ -48,7 +48,7 @@ ODD_VALUES = [None, True, False, 0, 1, -1, 2**64, 1.5, float("nan"), "", " ", "\
 
 def check(response: Any) -> None:
     try:
-        proposal = formats.parse(response, LIMITS)
+        proposal = formats.parse(response, LIMITS, salt="fuzz")
     except ExecutorError as error:
         error.message.encode()
         return
@@ -58,6 +58,12 @@ def check(response: Any) -> None:
     json.dumps(formats.describe(proposal), allow_nan=False, ensure_ascii=False).encode()
     results = formats.results(proposal.format, [Answer(call, "1", False) for call in calls])
     json.dumps(formats.messages(proposal.format, proposal.output, results), allow_nan=False)
+    with contextlib.suppress(ExecutorError):  # a loop resumes from the output, so it must never give other calls
+        assert identities(formats.parse(proposal.output, LIMITS, salt="fuzz").calls) in (identities(calls), [])
+
+
+def identities(calls: list[Any]) -> list[Any]:
+    return [(call.sent_id, call.positional, call.name, call.arguments, call.refused_text) for call in calls]
 
 
 def fuzz_text(data: bytes) -> None:

@@ -7,7 +7,7 @@ from executor.calls import Answer, JsonObject, ProposedCall, ToolSpec
 from executor.formats import refusals, strict
 from executor.formats.decoding import encode
 from executor.formats.proposal import Draft, Proposal
-from executor.formats.shapes import as_list, as_object, without
+from executor.formats.shapes import as_list, as_object, as_text, without
 
 _GOOD_ENDINGS = {"tool_calls", "stop", "function_call"}
 _GOOD_ENDINGS |= {"tool_call", "tool_use", "end_turn", "stop_sequence", "eos", "eos_token"}  # other vendors' words
@@ -64,7 +64,7 @@ def read_message(message: JsonObject, draft: Draft) -> Proposal:
 
 
 def _read_call(entry: JsonObject, draft: Draft) -> JsonObject:
-    kind = entry.get("type") or ("custom" if entry.get("custom") else "function")
+    kind = as_text(entry.get("type"), "a call's type") or ("custom" if entry.get("custom") else "function")
     if kind == "custom":
         custom = as_object(entry.get("custom"), "a custom tool call")
         output = draft.copy({**entry, "type": kind})
@@ -73,8 +73,8 @@ def _read_call(entry: JsonObject, draft: Draft) -> JsonObject:
     function = without(as_object(entry.get("function"), "a call's function"), "parsed_arguments")
     if kind != "function":
         # Passing over a call that is ours would look like a final answer. Moonshot names its hosted tools this way.
-        if function.get("name") and kind != "builtin_function":
-            raise refusals.ambiguous(f"a tool call names a function, but its type is {refusals.label(kind)}")
+        if (function.get("name") or entry.get("custom")) and kind != "builtin_function":
+            raise refusals.ambiguous(f"a tool call names a tool, but its type is {refusals.label(kind)}")
         return draft.copy(entry)  # hosted: the provider runs it
     output = draft.copy({**entry, "type": kind, "function": {**function, "arguments": None}})
     output["function"]["arguments"] = draft.text_call(output, "id", function.get("name"), function.get("arguments"))

@@ -18,6 +18,9 @@ _NO_NAME = CallError("unknown_tool", "The call names no tool. Call again with th
 _REFUSED = "_refused_arguments"
 _STILL_REFUSED = CallError("invalid_arguments", "These arguments were refused before. Call again with valid ones.")
 _MADE_UP_LENGTH = 29
+_ENVELOPES = frozenset(
+    {"choices", "candidates"}
+)  # a message that had one would be taken for a response when read again
 
 
 @dataclass(slots=True)
@@ -85,6 +88,9 @@ class Draft:
         self._add(holder, id_key, name, {"input": as_text(text, "a custom tool's input")}, False).custom = True
 
     def finish(self, format: Format, output: list[JsonObject], text: str) -> Proposal:
+        for item in output:
+            if not _ENVELOPES.isdisjoint(item) and any(item.get(key) for key in _ENVELOPES):
+                raise refusals.ambiguous("it holds one response inside another")
         calls = self._calls
         for position, call in enumerate(calls):
             if len(call.call_id) == _MADE_UP_LENGTH and call.call_id.startswith("call_"):

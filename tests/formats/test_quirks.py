@@ -442,7 +442,8 @@ def test_hosted_tools_are_sent_back_and_never_run(format):
 
 def test_a_function_call_of_an_unknown_type_is_never_passed_over():
     odd = item("chat", *PAY) | {"type": "Function"}
-    for response in (envelope("chat", [odd]), chat(odd)):
+    custom = {"id": "a", "type": "Function", "custom": {"name": "sql", "input": "select 1"}}
+    for response in (envelope("chat", [odd]), chat(odd), envelope("chat", [custom])):
         assert "its type is Function" in refusal(response).message
     assert read(envelope("chat", [odd | {"type": "builtin_function"}])) == []
 

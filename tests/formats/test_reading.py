@@ -94,6 +94,7 @@ def test_bare_messages_lists_and_lone_items_are_read(format):
         ({"choices": "many"}, "malformed_response"),
         (whole("chat", ("a\0", "pay", "{}")), "malformed_response"),
         ([whole("chat", PAY), whole("chat", LOOK)], "ambiguous_response"),
+        ({"choices": [{"message": {"role": "assistant", **whole("chat", PAY)}}]}, "ambiguous_response"),
         ([item("responses", *PAY), item("anthropic", *LOOK)], "ambiguous_response"),
         (stream("chat", PAY) + stream("anthropic", LOOK), "ambiguous_response"),
     ],
