@@ -1,0 +1,108 @@
+"""A call that comes with no key: decide whether it repeats an earlier one, and so which request it belongs to.
+
+The intent alone stops a second effect, but it is taken only at the claim. A repeat must also find a call that has
+not got that far, or it would ask for a second approval and never run the first.
+"""
+
+import json
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from executor import keys
+from executor.calls import OPEN, Effect, ProposedCall, Status
+from executor.engine.answers import went_well
+from executor.engine.callers import Caller
+from executor.engine.core import Engine
+from executor.engine.requests import RequestOptions
+from executor.errors import DatabaseUnavailable, InvalidArguments
+from executor.ledger import lookups, recent
+from executor.ledger.records import Record
+
+Perform = Callable[[ProposedCall, RequestOptions], Awaitable[Record]]
+
+
+async def call(
+    engine: Engine, caller: Caller, proposed: ProposedCall, principal: str, tenant: str | None, perform: Perform
+) -> Record:
+    """`perform` executes or submits one call, and returns it once it has ended or waits for a person."""
+    equals = await caller.offload(engine.errands, partial(_Equals, engine, proposed, principal, tenant))
+    while True:
+        request_id, earlier = await caller.offload(engine.errands, equals.find)
+        options = RequestOptions(request_id=request_id, principal=principal, tenant=tenant, same_within=equals.window)
+        if earlier is None or earlier.fingerprint == keys.fingerprint(proposed, earlier.context_digest):
+            record = await perform(proposed, options)
+        elif earlier.raw:  # equal, but spelled another way, which under its key would be a conflict
+            record = await perform(replace(proposed, arguments=json.loads(earlier.raw)[0]), options)
+        else:
+            record = earlier
+        if record.code != "key_conflict":  # else a racer stored its own spelling first
+            await caller.offload(engine.errands, partial(equals.answered, record, joined=earlier is not None))
+            return record
+
+
+class _Equals:
+    """One principal's calls that equal this one. Making it and its methods block."""
+
+    def __init__(self, engine: Engine, proposed: ProposedCall, principal: str, tenant: str | None) -> None:
+        catalog = engine.catalog
+        if proposed.name not in catalog.tools and catalog.stale:
+            catalog.published()
+        listing = catalog.find(proposed.name)
+        self._run = engine.database.run
+        self._seconds = engine.settings.mcp_window_seconds
+        self._always_runs = listing is not None and (listing.effect == Effect.READ or listing.repeatable)
+        self._hash = keys.intent(tenant, principal, None, proposed.name, "keyless " + _digest(engine, proposed))
+        self._reference = partial(keys.reference, tenant, principal, turn=None, call=proposed, position=0)
+        self.window = None if self._always_runs else self._seconds
+
+    def find(self) -> tuple[str, Record | None]:
+        """The request to use, and its call if that is stored already."""
+        # Random: an ID is shown and logged, and one made from the arguments would let a short secret be guessed.
+        fresh = "keyless-" + secrets.token_hex(16)
+        named = recent.request_of(self._run, self._hash)
+        while named != fresh:
+            if named is not None:
+                ref = self._reference(named)
+                earlier = lookups.read_whole(self._run, [ref]).get(ref)
+                if earlier is None or self._stands(earlier):  # with none, a racer is about to store it, or died
+                    return named, earlier
+            if self._always_runs:
+                break
+            named = recent.name_if_unchanged(self._run, self._hash, fresh, named)
+        return fresh, None
+
+    def answered(self, record: Record, *, joined: bool) -> None:
+        """A caller that was told to wait is owed the ending once, even of a call that could be made afresh."""
+        with suppress(DatabaseUnavailable):  # the answer in hand matters more, and no effect depends on this
+            if record.status in OPEN:
+                if self._always_runs:
+                    named = recent.request_of(self._run, self._hash)
+                    recent.name_if_unchanged(self._run, self._hash, record.request_id, named)
+            elif joined and (self._always_runs or _was_refused_by_a_person(record)):
+                recent.forget_if_unchanged(self._run, self._hash, record.request_id)
+
+    def _stands(self, earlier: Record) -> bool:
+        """Whether a repeat is that same operation."""
+        if earlier.finished_at is None or (earlier.status == Status.UNKNOWN and not self._always_runs):
+            return True
+        if (earlier.read_at - earlier.finished_at).total_seconds() >= self._seconds:
+            return False
+        if earlier.status == Status.DUPLICATE:  # its holder's intent decides again, unless that would ask a person
+            return earlier.approved and went_well(earlier)
+        return self._always_runs or earlier.status == Status.SUCCEEDED or _was_refused_by_a_person(earlier)
+
+
+def _was_refused_by_a_person(record: Record) -> bool:
+    return record.code in ("denied_by_person", "cancelled")
+
+
+def _digest(engine: Engine, proposed: ProposedCall) -> str:
+    """Of the validated arguments where the tool is here to validate them."""
+    tool = engine.catalog.tools.get(proposed.name)
+    if tool and proposed.arguments is not None:
+        with suppress(InvalidArguments):
+            return keys.digest(tool.validate(proposed.arguments).explicit)
+    return keys.fingerprint(proposed, "")

@@ -1,0 +1,49 @@
+"""What an MCP client is told about a call."""
+
+import json
+from typing import Any
+
+import pydantic_core
+from mcp.types import CallToolResult, TextContent
+
+from executor.calls import OPEN, ProposedCall, Status
+from executor.engine import answers
+from executor.errors import ExecutorError
+from executor.ledger.records import Record
+
+# The engine's note says not to call again, but here a repeat is the only way to the result.
+_WAITING_NOTE = (
+    "{} Repeat exactly this call later to get its result. Until {:g} seconds after it ends, that is not a new call."
+)
+_WAITS = {
+    Status.PENDING: "Accepted, but not started yet.",
+    Status.AWAITING_APPROVAL: "A person must approve this first.",
+    Status.RUNNING: "Still running.",
+}
+
+
+def of_call(record: Record, window: float) -> CallToolResult:
+    answer = answers.answer(ProposedCall(record.call_id, record.tool, {}), record)
+    text, status = answer.content, Status(record.status)
+    if status in OPEN:
+        text = answers.encode(json.loads(text) | {"note": _WAITING_NOTE.format(_WAITS[status], window)})
+    elif status is Status.DUPLICATE and "result" in (stored := json.loads(text)):
+        text = answers.encode(stored["result"])
+    meta = {"executor/reference": record.ref, "executor/status": status.value}
+    return _result(text, answer.is_error, meta)
+
+
+def of_error(error: ExecutorError) -> CallToolResult:
+    return _result(answers.encode({"error": {"code": error.code, "message": error.message}}), True, None)
+
+
+def _result(text: str, is_error: bool, meta: dict[str, Any] | None) -> CallToolResult:
+    result = CallToolResult(content=[TextContent(text=text)], is_error=is_error, _meta=meta)
+    try:
+        # Read by the SDK's own parser, as deep as it will lie in the reply. What that cannot carry (a lone
+        # surrogate, very deep nesting) would break the connection, and so goes as text alone.
+        [[[value]]] = pydantic_core.from_json(f"[[[{text}]]]")
+    except ValueError:
+        return result
+    result.structured_content = value if isinstance(value, dict) else {"result": value}
+    return result
