@@ -5,7 +5,21 @@ from typing import Annotated
 
 import typer
 
-from executor.cli import options, policy, schema, services, turns
+from executor.cli import (
+    audit,
+    calls,
+    demo,
+    doctor,
+    keys,
+    options,
+    policy,
+    prune,
+    schema,
+    services,
+    starter,
+    tools,
+    turns,
+)
 
 # Plain help: drawing it with rich would double the time that `--help` takes.
 root = typer.Typer(
@@ -42,7 +56,11 @@ def _before_any(
     _choose_app(app)
 
 
-for command in (schema.migrate, services.worker, turns.run, turns.submit, turns.parse):
+for command in (
+    *(demo.demo, starter.init, services.dev),
+    *(schema.migrate, doctor.doctor, services.worker, services.serve, services.mcp),
+    *(turns.run, turns.submit, turns.parse, tools.tools, prune.prune),
+):
     root.command()(command)
-for name, group in {"policy": policy.group}.items():
+for name, group in {"calls": calls.group, "policy": policy.group, "audit": audit.group, "keys": keys.group}.items():
     root.add_typer(group, name=name, callback=_choose_app, help=group.info.help)

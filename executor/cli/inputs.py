@@ -5,13 +5,16 @@ import os
 import sys
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from typer import BadParameter
 
 from executor import durations
 from executor.calls import Limits
 from executor.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from executor.engine.searches import Filters
 
 
 def read_file(path: str, limit: int) -> bytes:
@@ -55,7 +58,27 @@ def labels(pairs: list[str] | None) -> dict[str, str] | None:
     return found or None
 
 
-def moment(option: str, text: str | None) -> datetime | None:
+def filters(
+    request_id: str | None,
+    principal: str | None,
+    tenant: str | None,
+    tool: str | None,
+    label_pairs: list[str] | None,
+    since: str | None,
+    until: str | None,
+) -> "Filters":
+    return {
+        "request_id": request_id,
+        "principal": principal,
+        "tenant": tenant,
+        "tool": tool,
+        "labels": labels(label_pairs),
+        "since": _moment("--since", since),
+        "until": _moment("--until", until),
+    }
+
+
+def _moment(option: str, text: str | None) -> datetime | None:
     """A time with no zone is UTC, like every time that we print."""
     if text is None:
         return None

@@ -69,12 +69,12 @@ def _failed_import(name: str, error: BaseException) -> ConfigurationError:
     """Say where in the user's own code it went wrong. The error's text could quote a password."""
     from executor.redaction import Redactor
 
-    here = Path.cwd()
+    here, libraries = Path.cwd(), (Path(sys.prefix), Path(__file__).parents[1])
     places = [(Path(frame.filename), frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     own = [
         f" at {file.relative_to(here)}, line {line}"
         for file, line in places
-        if file.is_relative_to(here) and not any(map(file.is_relative_to, (sys.prefix, Path(__file__).parents[1])))
+        if file.is_relative_to(here) and not any(file.is_relative_to(library) for library in libraries)
     ]
     if isinstance(error, ExecutorError):
         return ConfigurationError(f"Importing {name} failed{''.join(own[-1:])}: {error.message}", code=error.code)

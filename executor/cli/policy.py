@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 group = typer.Typer(help="Edit and question the policy table.", no_args_is_help=True)
 
+_PAST_ANY_POLICY = 16 * 1024 * 1024  # bytes; the file's reader has the real limit, and names it
 _COLOURS = {"allow": "green", "approve": "yellow", "deny": "red"}
 
 
@@ -59,7 +60,7 @@ def list_(
     with loading.client(app) as client:
         rules = client.policy.rules()
         if toml:
-            terminal.output().buffer.write(file.dump(rules).encode())
+            terminal.output().write(file.dump(rules))
         elif as_json:
             terminal.print_json([_described(rule) for rule in rules])
         elif rules:
@@ -92,7 +93,7 @@ def apply(
     from executor.policy import file
 
     with loading.client(app) as client:
-        wanted = read_rules(client, path)
+        wanted = _read_rules(client, path)
         if dry_run:
             added, removed = file.diff(client.policy.rules(), wanted)
         else:
@@ -149,10 +150,10 @@ def explain(
             terminal.note(f"  {views.allowing_command(principal, tool)}")
 
 
-def read_rules(client: "Client", path: str) -> list["Rule"]:
+def _read_rules(client: "Client", path: str) -> list["Rule"]:
     from executor.policy import file
 
-    data = inputs.read_file(path, client.settings.max_response_bytes + 4 * 1024 * 1024)
+    data = inputs.read_file(path, _PAST_ANY_POLICY)
     rules, doubts = file.load(data, source="standard input" if path == "-" else path, known_tools=_known_tools(client))
     terminal.note(*(f"Warning: {doubt}" for doubt in doubts))
     return rules

@@ -30,7 +30,7 @@ def output_reserved() -> Iterator[None]:
     """Send to standard error whatever the user's code prints, or its subprocesses do: it would spoil our data."""
     global _reserved
     sys.stdout.flush()
-    with open(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace") as _reserved:
+    with open(os.dup(1), "w", encoding="utf-8") as _reserved:
         os.dup2(2, 1)
         try:
             with redirect_stdout(sys.stderr):
@@ -104,15 +104,15 @@ def details(fields: dict[str, object]) -> None:
 
 
 @contextmanager
-def progress(doing: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+def progress(doing: str, total: int | None = None, *, beside_output: bool = False) -> Iterator[Callable[[int], None]]:
     """A bar or a spinner while standard error is a terminal. Yields the function that counts what is done."""
-    if not sys.stderr.isatty():
+    if not sys.stderr.isatty() or (beside_output and output().isatty()):
         yield lambda _: None
         return
     from rich import progress as bars
     from rich.console import Console
 
-    counted = [bars.BarColumn(), bars.MofNCompleteColumn()] if total is not None else []
+    counted = [bars.BarColumn(), bars.MofNCompleteColumn()] if total or beside_output else []
     columns = [bars.SpinnerColumn(), bars.TextColumn(doing, markup=False), *counted, bars.TimeElapsedColumn()]
     with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as shown:
         task = shown.add_task(doing, total=total)

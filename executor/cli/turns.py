@@ -1,12 +1,11 @@
 """`run`, `submit` and `parse`: the commands that read a model's response."""
 
-import signal
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
-from executor.cli import exits, inputs, loading, options, terminal, views
+from executor.cli import exits, inputs, loading, options, signals, terminal, views
 
 if TYPE_CHECKING:
     from executor import Client, Turn
@@ -46,7 +45,7 @@ def run(
     with terminal.output_reserved(), loading.find_app(app) as executor:
         request = _request(executor, request_id, principal, tenant, turn, context, label, unordered, on_failure)
         response = inputs.read_file(file, executor.settings.max_response_bytes)
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that started calls finish and are recorded
+        signals.interrupt_on_signal()
         try:
             with terminal.progress("Running"):
                 done = executor.execute(response, timeout=timeout, **request)

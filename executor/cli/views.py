@@ -2,10 +2,13 @@
 
 import shlex
 from collections.abc import Iterable, Sequence
+from glob import escape
 
 from executor.calls import OPEN, Event, Outcome, Status
 from executor.cli import terminal
 from executor.cli.terminal import Styled, compact, shorten
+
+CALL_HEADINGS = ("Reference", "Status", "Tool", "Principal", "Request", "Created")
 
 _COLOURS = {Status.SUCCEEDED: "green", Status.DUPLICATE: "cyan", Status.UNKNOWN: "bold magenta"}
 
@@ -24,19 +27,9 @@ def show_turn(outcomes: Sequence[Outcome]) -> None:
             terminal.say("  ", Styled(f"{name}: ", "dim"), shorten(text, 2000))
 
 
-def show_calls(outcomes: Iterable[Outcome]) -> None:
-    terminal.table(
-        ["Reference", "Status", "Tool", "Principal", "Request", "Created"],
-        (
-            (
-                one.reference,
-                status(one.status),
-                *(shorten(name, 40) for name in (one.tool, one.principal, one.request_id)),
-                one.created_at,
-            )
-            for one in outcomes
-        ),
-    )
+def call_row(outcome: Outcome) -> list[object]:
+    names = (shorten(name, 40) for name in (outcome.tool, outcome.principal, outcome.request_id))
+    return [outcome.reference, status(outcome.status), *names, outcome.created_at]
 
 
 def show_call(outcome: Outcome, rule: str | None) -> None:
@@ -91,8 +84,6 @@ def _advice(outcome: Outcome) -> tuple[str, str] | None:
 
 def allowing_command(principal: str, tool: str) -> str:
     """It allows those two names alone, even if one holds a wildcard."""
-    from glob import escape
-
     names = ["--principal", escape(principal), "--tool", escape(tool)]
     return shlex.join(["executor", "policy", "add", *names, "--decision", "allow"])
 
