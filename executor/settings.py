@@ -72,9 +72,8 @@ class Settings(BaseSettings):
 def load_settings(**overrides: Any) -> Settings:
     """Read the settings, or say which one is wrong. Never quotes a value: it could be a password."""
     if strangers := overrides.keys() - Settings.model_fields.keys():
-        raise ConfigurationError(
-            f"There is no setting named {', '.join(sorted(strangers))}. Choose from: {', '.join(Settings.model_fields)}."
-        )
+        choices = ", ".join(Settings.model_fields)
+        raise ConfigurationError(f"There is no setting named {', '.join(sorted(strangers))}. Choose from: {choices}.")
     try:
         return Settings(**overrides)
     except ValidationError as error:

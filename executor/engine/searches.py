@@ -78,7 +78,7 @@ def calls(
             last = call(engine, cursor)
         except NotFound:
             last = None
-        if last is None or where.principal not in (None, last.principal):
+        if last is None or where.principal not in (None, last.principal) or where.tenant not in (None, last.tenant):
             raise InvalidRequest("The cursor is not one that this search gave. Start again without it.")
         after = last.seq
     limit = min(read_count("limit", limit, least=1), queries.PAGE)

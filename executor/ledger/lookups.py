@@ -30,7 +30,7 @@ def read_whole(run: Run, refs: Sequence[str]) -> dict[str, Record]:
 
 def read_locked(run: Run, refs: Sequence[str]) -> dict[str, Record]:
     """Nobody else can move these calls until the transaction ends."""
-    rows = run(f"SELECT {BARE} FROM executor.calls c WHERE ref = ANY({_LISTED}) ORDER BY ref FOR UPDATE", as_json(refs))
+    rows = run(f"{_READ} ORDER BY ref FOR UPDATE", as_json(refs))  # with answers: waiters are handed these copies
     return {row[0]: Record._make(row) for row in rows}
 
 
@@ -65,7 +65,7 @@ def overdue(run: Run, status: Status, *, by: float = 0, tools: Sequence[str] | N
                     WHERE status = '{status}' AND due_at IS NOT NULL AND queue > queues.name)
                 FROM queues WHERE name IS NOT NULL)
             SELECT found.* FROM queues, LATERAL (
-                SELECT {BARE if tools is None else WHOLE} FROM executor.calls c
+                SELECT {WITHOUT_RAW if tools is None else WHOLE} FROM executor.calls c
                 WHERE status = '{status}' AND queue = queues.name AND waiting_for IS NULL
                     AND due_at <= statement_timestamp() - $2::float8 * interval '1s'
                     AND ($1::json IS NULL OR tool = ANY({_LISTED}))

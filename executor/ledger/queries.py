@@ -44,7 +44,8 @@ class Filter:
         }
         found = [column == value for column, value in equal.items() if value is not None]
         if self.request_id is not None:
-            found.append(c.c.ref.between(*_request_range(self.request_id)))
+            low, high = _request_range(self.request_id)
+            found += [c.c.ref >= low, c.c.ref < high]
         if self.status:
             found.append(sa.or_(*map(_has_status, self.status)))
         if self.labels:

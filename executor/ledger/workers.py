@@ -28,7 +28,8 @@ class WorkerInfo:
 def register(run: Run, id_: str, queues: list[str], tools: list[JsonObject], lease: float, concurrency: int) -> None:
     run(
         """WITH forgotten AS (
-               DELETE FROM executor.workers WHERE id <> $1 AND queues <@ ARRAY(SELECT json_array_elements_text($2::json))
+               DELETE FROM executor.workers
+               WHERE id <> $1 AND queues <@ ARRAY(SELECT json_array_elements_text($2::json))
                    AND (stopped
                        OR seen_at < statement_timestamp() - greatest(3600, 2 * lease_seconds) * interval '1s'))
            INSERT INTO executor.workers

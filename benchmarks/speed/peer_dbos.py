@@ -1,0 +1,113 @@
+"""DBOS: a workflow of one step, keyed by its workflow ID."""
+
+import asyncio
+import signal
+import sys
+
+from dbos import DBOS, DBOSClient, EnqueueOptions, SetWorkflowID
+from sqlalchemy import create_engine
+
+from benchmarks.speed import work
+from benchmarks.speed.work import orders, sized, wanted
+
+POLL_SECONDS = 0.002  # its default is one second
+SLOW_POLL_SECONDS = 0.05  # larger batches give it a better rate
+
+DBOS(
+    config={
+        "name": "bench",
+        "system_database_url": work.DATABASE_URL,
+        "application_version": "1",
+        "log_level": "ERROR",
+        "sys_db_pool_size": work.CALLERS + 8,
+    }
+)
+
+
+@DBOS.step()
+def step(order: str, note: str) -> dict[str, str]:
+    return work.append_line(order, note)
+
+
+@DBOS.workflow()
+def refund(order: str, note: str = "") -> dict[str, str]:
+    return step(order, note)
+
+
+@DBOS.step()
+async def async_step(order: str) -> dict[str, str]:
+    return work.append_line(order)
+
+
+@DBOS.workflow()
+async def refund_async(order: str) -> dict[str, str]:
+    return await async_step(order)
+
+
+def in_process() -> None:
+    def call(order: str, note: str = "") -> object:
+        with SetWorkflowID(order):
+            return refund(order, note)
+
+    async def acall(order: str) -> object:
+        with SetWorkflowID(order):
+            return await refund_async(order)
+
+    async def tasks() -> None:
+        await work.in_tasks("tasks", acall, orders(sized(1500)))
+
+    DBOS.listen_queues([])
+    DBOS.launch()
+    if wanted("new", "replay"):
+        work.latency("new", call, inputs := orders(sized(1500)))
+        work.latency("replay", call, inputs)
+    if wanted("large"):
+        work.latency("large", lambda order: call(order, work.BIG), orders(sized(150)))
+    if wanted("threads"):
+        work.in_threads("threads", call, orders(sized(1500)))
+    if wanted("tasks"):
+        asyncio.run(tasks())
+    DBOS.destroy()
+
+
+def worker() -> None:
+    DBOS.launch()
+    DBOS.register_queue("refunds", polling_interval_sec=float(sys.argv[2]), on_conflict="always_update")
+    print("ready", flush=True)
+    signal.pause()
+
+
+def queued() -> None:
+    def options(order: str) -> EnqueueOptions:
+        return {"queue_name": "refunds", "workflow_name": "refund", "workflow_id": order}
+
+    def round_trip(order: str) -> object:
+        return client.enqueue(options(order), order).get_result(polling_interval_sec=POLL_SECONDS)
+
+    DBOS.listen_queues([])
+    DBOS.launch()  # only to create its tables
+    DBOS.destroy()
+    client = DBOSClient(system_database_url=work.DATABASE_URL)
+    if wanted("round_trip"):
+        with work.process("-m", __spec__.name, "worker", str(POLL_SECONDS)):
+            for order in orders(sized(50)):
+                round_trip(order)
+            work.latency("round_trip", round_trip, orders(sized(300)))
+    if not wanted("rate_1", "rate_8"):
+        return
+    with work.process("-m", __spec__.name, "worker", str(SLOW_POLL_SECONDS)):
+        for order in orders(sized(10)):
+            round_trip(order)
+        with work.rate("rate_1", len(inputs := orders(sized(1500)))):
+            for order in inputs:
+                client.enqueue(options(order), order)
+        engine = create_engine(work.DATABASE_URL.replace("postgresql://", "postgresql+psycopg://"))
+        with work.rate("rate_8", len(inputs := orders(sized(1600)))):
+            for some in work.batches(inputs, 8):
+                with engine.begin() as connection:
+                    for order in some:
+                        client.enqueue_in_transaction(connection, options(order), order)
+
+
+if __name__ == "__main__":
+    {"in_process": in_process, "queued": queued, "worker": worker}[sys.argv[1]]()
