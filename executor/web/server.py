@@ -1,42 +1,52 @@
-"""The ASGI application: the API, the console and the MCP endpoint."""
+"""The ASGI application: the API, the console and, with its extra installed, the MCP endpoint."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
-from importlib import import_module
+from contextlib import asynccontextmanager, nullcontext
+from importlib.metadata import version
 from importlib.util import find_spec
 
 from fastapi import FastAPI
-from starlette.routing import Route
 
 from executor.client import Client
-from executor.web.keys import Authenticator
+from executor.web import console, openapi, problems
+from executor.web.access import Gate
+from executor.web.observing import Observer
+from executor.web.routes import decisions, probes, queries, turns
 
 
 def create_app(app: Client) -> FastAPI:
-    authenticate = Authenticator(app)
-    lifespans = []
+    gate = Gate(app)
+    mcp = None
+    if find_spec("mcp"):
+        from executor.mcp.http import endpoint
+
+        mcp = endpoint(app, gate.identify)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with AsyncExitStack() as stack:
-            for one in lifespans:
-                await stack.enter_async_context(one())
+        async with mcp.lifespan() if mcp else nullcontext():
             yield
 
-    async def identify(authorization: str | None) -> tuple[str, str | None] | None:
-        key = await authenticate(authorization)
-        return (key.principal, key.tenant) if key and key.role == "caller" else None
-
-    api = FastAPI(title="idempotent-executor", docs_url=None, redoc_url=None, lifespan=lifespan)
-
-    @api.get("/healthz")
-    async def healthz() -> dict[str, str]:
-        return {"status": "ok"}
-
-    if find_spec("mcp") and find_spec("executor.mcp") and find_spec("executor.mcp.http"):
-        endpoint = import_module("executor.mcp.http").endpoint(app, identify)
-        lifespans.append(endpoint.lifespan)
-        api.router.routes.append(Route("/mcp", endpoint.asgi))
-    if find_spec("executor.web.console") and hasattr(console := import_module("executor.web.console"), "install"):
-        console.install(api, app)
+    api = FastAPI(
+        title="idempotent-executor",
+        version=version("idempotent-executor"),
+        description=openapi.DESCRIPTION,
+        generate_unique_id_function=lambda route: route.name,
+        lifespan=lifespan,
+        redirect_slashes=False,
+        docs_url=None,  # both pages load scripts from other hosts
+        redoc_url=None,
+        # FastAPI's own would export queries and exceptions' texts.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "operation_spans": False},
+    )
+    api.add_middleware(Observer)
+    problems.install(api)
+    turns.install(api, app, gate)
+    queries.install(api, app, gate)
+    decisions.install(api, app, gate)
+    probes.install(api, app)
+    openapi.complete(api)
+    if mcp:
+        api.add_route("/mcp", mcp.asgi, include_in_schema=False)  # type: ignore[arg-type]  # an ASGI app is taken too
+    console.install(api, app)
     return api

@@ -1,7 +1,10 @@
 """Running the server, on uvicorn."""
 
 import socket
+import sys
 from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
 
 import uvicorn
 
@@ -9,28 +12,56 @@ from executor.client import Client
 from executor.web.listening import listen
 from executor.web.server import create_app
 
-_GRACE_SECONDS = 10  # on SIGTERM; a request that is cut off after it can be repeated safely
-_KEEP_ALIVE_SECONDS = 75  # longer than load balancers keep an idle connection, or they would reuse a closed one
+_GRACE_SECONDS = 8  # less than Docker's; a request that is cut off after it can be repeated safely
+_KEEP_ALIVE_SECONDS = 75  # longer than a proxy's usual minute, or it would reuse a connection that we are closing
+_OPEN_FILES = 65536
 
 
 def serve(app: Client, *, host: str, port: int, on_ready: Callable[[str], None] | None = None) -> None:
     """Block until SIGINT or SIGTERM. `on_ready` is given the base URL, which tells the port if `port` is 0."""
     listener, url = listen(host, port)
-
-    class Server(uvicorn.Server):
-        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-            await super().startup(sockets)
-            if on_ready:
-                on_ready(url)
-
     with listener:
+        app.engine.database.connect().close()  # a wrong URL or a missing migration is better told now
+        _allow_many_connections()
+        Server(app, lambda: on_ready(url) if on_ready else None).run([listener])
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: Client, on_ready: Callable[[], None]) -> None:
+        self._api = create_app(app)
+        self._on_ready = on_ready
         config = uvicorn.Config(
-            create_app(app),
+            self._api,
+            http="h11",  # it bounds a request's headers, which arrive before any key is checked
+            ws="none",
+            lifespan="on",
             log_config=None,
             access_log=False,  # a query can hold a label's value, or the console's sign-in token
             server_header=False,
-            ws="none",
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_GRACE_SECONDS,
         )
-        Server(config).run([listener])
+        super().__init__(config)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        if self.started:
+            self._on_ready()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._api.state.waits.end()
+        await super().shutdown(sockets)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """uvicorn's own raises the signal again afterwards, which would end the process before it has tidied up."""
+        self.force_exit, self.should_exit = self.should_exit, True
+
+
+def _allow_many_connections() -> None:
+    """Each waiting request is an open socket, and the usual soft limit is 1,024 or less."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))

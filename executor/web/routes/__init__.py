@@ -1,0 +1,1 @@
+"""The API's routes. Each module's `install` adds its own."""
