@@ -1,0 +1,1 @@
+"""Many calls, many faults, and a separate process that counts the effects. See docs/guarantees.md."""

@@ -1,0 +1,213 @@
+"""What the far side saw, set against what callers were told and what the ledger says. It imports no product code."""
+
+import json
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from typing import Any, NamedTuple
+
+import psycopg
+
+OPEN = {"pending", "running", "awaiting_approval"}
+VIOLATIONS = (
+    "repeated_effects",
+    "lost_calls",
+    "false_succeeded",
+    "false_failed",
+    "changed_answers",
+    "stuck_calls",
+    "unexplained_unknowns",
+)
+READS, EXTERNALS, RECONCILED = {"look"}, {"send", "refund"}, {"refund"}
+# A claim that was sent before its process was hit can commit a little later.
+_CLAIM_IN_FLIGHT_SECONDS = 1.0
+
+
+class Word(NamedTuple):
+    """What was said of one call, to a caller or in the ledger."""
+
+    ref: str
+    tool: str
+    job: int
+    status: str
+    code: str | None = None
+    result: Any = None
+    related_status: str | None = None
+
+
+class Fault(NamedTuple):
+    kind: str
+    pid: int | None  # None when it hit a server
+    began: float
+    ended: float
+
+
+class Doubt(NamedTuple):
+    """A call that was `unknown` at some time."""
+
+    ref: str
+    claimed: float
+    declared: float
+
+
+class Deed(NamedTuple):
+    job: int
+    receipt: int
+    pid: int | None
+
+
+class Evidence:
+    def __init__(self):
+        self.effects = Counter()  # by job: a job is one thing that the user wanted done once
+        self.deeds = defaultdict(list)  # by reference; reads too
+        self.starts = Counter()
+        self.takers = defaultdict(set)
+        self.words = []
+        self.faults = []
+        self._keys = {}
+        self._receipts = 0
+        self._visiting = defaultdict(list)
+        self._visits = []
+
+    # What tools do
+
+    def read(self, job, ref, pid):
+        self._receipts += 1
+        self.deeds[ref].append(Deed(job, self._receipts, pid))
+        return self._receipts
+
+    def act(self, job, ref, pid, key=None):
+        """Have an effect, unless it comes with a key that has had one. Returns its receipt."""
+        if key in self._keys:
+            return self._keys[key]
+        self.effects[job] += 1
+        receipt = self.read(job, ref, pid)
+        if key is not None:
+            self._keys[key] = receipt
+        return receipt
+
+    def receipt(self, ref):
+        return deeds[0].receipt if (deeds := self.deeds.get(ref)) else None
+
+    def count(self, job):
+        return self.effects[job]
+
+    def started(self, ref):
+        return self.starts[ref]
+
+    # What witnesses say
+
+    def took(self, ref, pid):
+        self.takers[ref].add(pid)
+
+    def began(self, ref, pid, at):
+        self.starts[ref] += 1
+        self._visiting[ref, pid].append(at)
+
+    def ended(self, ref, pid, at):
+        self._visits.append((pid, self._visiting[ref, pid].pop(), at))
+
+    def told(self, words):
+        self.words += map(Word._make, words)
+
+    def fault(self, *fields):
+        self.faults.append(Fault(*fields))
+
+    # The verdict
+
+    def judge(self, database_url):
+        """Once every process has stopped. A transactional tool's effects are the rows that it committed."""
+        with psycopg.connect(database_url) as connection:
+            for job, ref, receipt in connection.execute("SELECT job, ref, receipt FROM bookings"):
+                self.effects[job] += 1
+                self.deeds[ref].append(Deed(job, receipt, None))
+            calls = connection.execute(
+                """SELECT ref, tool, (arguments::json ->> 'job')::int, status::text, code, answer, related_status::text
+                   FROM executor.calls"""
+            )
+            ledger = [
+                Word(ref, tool, job, status, code, _result(status, answer), related)
+                for ref, tool, job, status, code, answer, related in calls
+            ]
+            doubts = connection.execute(
+                """SELECT ref, extract(epoch FROM min(started_at))::float8, extract(epoch FROM min(at))::float8
+                   FROM executor.events e JOIN executor.calls USING (ref) WHERE e.status = 'unknown' GROUP BY ref"""
+            )
+            return self.verdict(ledger, list(map(Doubt._make, doubts)))
+
+    def verdict(self, ledger, doubts):
+        final = {word.ref: word for word in ledger}
+        found = {name: {} for name in VIOLATIONS}
+        found["repeated_effects"] = {job: f"job {job}, {n} times" for job, n in self.effects.items() if n > 1}
+        for word in [*self.words, *ledger]:
+            if violation := self._falsehood(word) or self._fate(word, final.get(word.ref)):
+                found[violation][word.ref] = str(word)
+        for doubt in doubts:
+            if not self._explained(doubt, final[doubt.ref]):
+                found["unexplained_unknowns"][doubt.ref] = str(final[doubt.ref])
+        return {
+            "violations": {name: len(cases) for name, cases in found.items()},
+            "examples": {name: sorted(cases.values())[:3] for name, cases in found.items() if cases},
+            "operations": len(ledger),
+            "effects": self.effects.total(),
+            "statuses": dict(Counter(word.status for word in ledger).most_common()),
+            "ever_unknown": len(doubts),
+            "faults": dict(Counter(fault.kind for fault in self.faults).most_common()),
+            "faults_on_running_tools": self._landed(),
+        }
+
+    def _falsehood(self, word):
+        deeds = self.deeds.get(word.ref, ())
+        if word.status == "succeeded":
+            true = any(deed.job == word.job and word.result == {"receipt": deed.receipt} for deed in deeds)
+            return None if true else "false_succeeded"
+        if word.related_status == "succeeded" and not self.effects[word.job]:
+            return "false_succeeded"
+        denies_effect = word.status not in OPEN and word.status != "unknown"
+        return "false_failed" if denies_effect and deeds and word.tool not in READS else None
+
+    def _fate(self, word, final):
+        # Every call is valid and allowed, so only an earlier call of its turn may keep one from being tried.
+        if final is None or (final.status in ("rejected", "denied", "skipped") and final.code != "earlier_call_failed"):
+            return "lost_calls"
+        if final.status in OPEN or (final.status == "unknown" and final.tool in RECONCILED and self.receipt(word.ref)):
+            return "stuck_calls"
+        if word.status not in OPEN and word.status != "unknown" and word != final:
+            return "changed_answers"
+        return None
+
+    def _explained(self, doubt, final):
+        """A fault must have hit the call's own process, or the database, after its claim and before its `unknown`."""
+        holders = self.takers[doubt.ref]
+        kinds = {"kill", "freeze", "cut", "database"}
+        if final.tool in EXTERNALS:
+            holders = {deed.pid for deed in self.deeds.get(doubt.ref, ())} or holders
+            if final.status == "unknown":
+                kinds = {"kill"}  # a holder that lives on must deliver its late word
+        return any(
+            fault.kind in kinds
+            and (fault.pid is None or fault.pid in holders)
+            and doubt.claimed <= fault.ended + _CLAIM_IN_FLIGHT_SECONDS
+            # A holder can also be killed while it is trying to settle an earlier fault's `unknown`.
+            and (fault.began <= doubt.declared or kinds == {"kill"})
+            for fault in self.faults
+        )
+
+    def _landed(self):
+        """How many faults struck while a tool was running: in the victim, if it was a process."""
+        faults = sorted(self.faults, key=lambda fault: fault.began)
+        times = [fault.began for fault in faults]
+        deaths = {fault.pid: fault.ended for fault in faults if fault.kind == "kill"}
+        cut_short = [(pid, at, deaths.get(pid, at)) for (_, pid), open_ in self._visiting.items() for at in open_]
+        return len(
+            {
+                fault
+                for pid, began, ended in self._visits + cut_short
+                for fault in faults[bisect_left(times, began) : bisect_right(times, ended)]
+                if fault.pid in (None, pid)
+            }
+        )
+
+
+def _result(status, answer):
+    stored = json.loads(answer or "{}")
+    return stored if status == "succeeded" else stored.get("result")
