@@ -1,4 +1,7 @@
-# `docker compose up --build`, then open http://127.0.0.1:8000. PostgreSQL and Redis publish no port.
+# PostgreSQL and Redis publish no port. Start it, allow a tool, and make a key for http://127.0.0.1:8000:
+#   docker compose up --build --detach
+#   docker compose exec worker executor policy add --principal support-bot --tool refund --decision allow
+#   docker compose exec worker executor keys create --principal me --role operator
 name: idempotent-executor
 
 x-executor: &executor
@@ -54,7 +57,7 @@ services:
     stop_grace_period: 75s # longer than a tool's default timeout, so that started calls can finish
     depends_on: *after-migration
     healthcheck:
-      test: [CMD, executor, doctor]
+      test: [CMD, executor, doctor, --require-worker]
       interval: 30s
       timeout: 20s
       start_period: 30s

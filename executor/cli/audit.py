@@ -3,8 +3,9 @@
 import csv
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import fields
+from itertools import chain, islice
 from typing import Annotated, Literal
 
 import typer
@@ -62,10 +63,11 @@ def export(
             terminal.output().writelines(json.dumps(row) + "\n" for row in rows())
 
 
-def _write_csv(rows: Iterable[JsonObject]) -> None:
+def _write_csv(rows: Iterator[JsonObject]) -> None:
+    first = list(islice(rows, 1))  # a failure must not leave a header that passes for an empty trail
     writer = csv.writer(terminal.output(), quoting=csv.QUOTE_ALL, lineterminator="\n")
     writer.writerow(field.name for field in fields(Event))
-    writer.writerows(map(_cell, row.values()) for row in rows)
+    writer.writerows(map(_cell, row.values()) for row in chain(first, rows))
 
 
 def _cell(value: object) -> str:

@@ -60,7 +60,7 @@ def show(reference: options.Reference, as_json: options.AsJson = False, app: opt
             terminal.print_json(outcome.to_dict())
         else:
             views.show_call(outcome, client.policy.describe(outcome.rule_id) if outcome.rule_id else None)
-            views.advise([outcome])
+            views.advise(client, [outcome])
 
 
 def _add_decision(name: str, done: str, summary: str) -> None:

@@ -1,6 +1,7 @@
 """What `doctor` looks at. Each finding that is not `ok` says how to fix it."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Literal, NamedTuple
 
 from executor import Client
@@ -25,7 +26,7 @@ class Finding(NamedTuple):
     message: str
 
 
-def examine(target: str | None) -> Iterator[Finding]:
+def examine(target: str | None, require_worker: bool) -> Iterator[Finding]:
     try:
         client = loading.find_client(target)
         broker = broker_kind(client.settings.broker_url)
@@ -36,7 +37,7 @@ def examine(target: str | None) -> Iterator[Finding]:
         ("database", _database, []),
         ("schema", _schema, ["database"]),
         ("broker", _broker, ["database", "schema"] if broker == "pgmq" else []),
-        ("workers", _workers, ["database", "schema"]),
+        ("workers", partial(_workers, required=require_worker), ["database", "schema"]),
         ("policy", _policy, ["database", "schema"]),
     ]
     failed = []
@@ -73,7 +74,7 @@ def _broker(client: Client) -> _Findings:
     yield "ok", f"{_BROKERS[broker_kind(url)]}."
 
 
-def _workers(client: Client) -> _Findings:
+def _workers(client: Client, required: bool) -> _Findings:
     run = client.engine.database.run
     live = [worker for worker in workers.known(run) if worker.live]
     served = {queue for worker in live for queue in worker.queues}
@@ -82,7 +83,7 @@ def _workers(client: Client) -> _Findings:
         running, slots = sum(worker.running for worker in live), sum(worker.concurrency for worker in live)
         yield "ok", f"{len(live)} live, on {', '.join(sorted(served))}, with {running} of {slots} slots in use."
     elif not stranded:
-        yield "warning", "None is live, so only `run` and `execute` work. Run `executor worker`."
+        yield "failed" if required else "warning", "None is live, so submitted calls would wait. Run `executor worker`."
     for queue in sorted(stranded):
         yield "failed", f"Calls are due on {queue}, which no worker serves. Run `executor worker --queue {queue}`."
     for queue in sorted({listing.queue for listing in client.listings()} - served - stranded) if live else ():

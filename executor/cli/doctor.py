@@ -13,7 +13,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": "dim
 
 
 def doctor(
-    strict: Annotated[bool, Option("--strict", help="Fail on a warning too.")] = False,
+    require_worker: Annotated[bool, Option("--require-worker", help="Fail unless a worker is live.")] = False,
     as_json: options.AsJson = False,
     app: options.App = None,
 ) -> None:
@@ -22,8 +22,8 @@ def doctor(
 
     with terminal.output_reserved():
         with terminal.progress("Checking"):
-            findings = list(checks.examine(app))
-        healthy = not any(one.state == "failed" or (strict and one.state == "warning") for one in findings)
+            findings = list(checks.examine(app, require_worker))
+        healthy = not any(one.state == "failed" for one in findings)
         if as_json:
             terminal.print_json({"ok": healthy, "checks": [one._asdict() for one in findings]})
         else:

@@ -17,7 +17,7 @@ _SETTINGS = {"EXECUTOR_APP": "tools:app", "EXECUTOR_DATABASE_URL": "embedded"}
 
 
 def init(
-    folder: Annotated[Path, Argument(metavar="[FOLDER]", help="Where to write them. Default: here.")] = Path(),
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="Where to write them.")] = Path(),
 ) -> None:
     """Write a starter application, policy and .env. Nothing is overwritten."""
     try:

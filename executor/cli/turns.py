@@ -52,7 +52,7 @@ def run(
         except KeyboardInterrupt:
             terminal.note("Letting started calls finish. The same command again goes on from there.")
             raise
-        _report(done, as_json, waited=True)
+        _report(executor, done, as_json, waited=True)
 
 
 def submit(
@@ -77,7 +77,7 @@ def submit(
         seconds, waited = read_timeout(timeout), wait or timeout is not None
         request = _request(client, request_id, principal, tenant, turn, context, label, unordered, on_failure)
         submitted = client.submit(inputs.read_file(file, client.settings.max_response_bytes), **request)
-        _report(_wait(client, submitted, seconds) if waited else submitted, as_json, waited=waited)
+        _report(client, _wait(client, submitted, seconds) if waited else submitted, as_json, waited=waited)
 
 
 def parse(
@@ -128,12 +128,12 @@ def _wait(client: "Client", turn: "Turn", seconds: float) -> "Turn":
         return turn.wait(max(seconds - _PATIENCE, 0))
 
 
-def _report(turn: "Turn", as_json: bool, *, waited: bool) -> None:
+def _report(client: "Client", turn: "Turn", as_json: bool, *, waited: bool) -> None:
     if as_json:
         terminal.print_json({"results": turn.results, "outcomes": [outcome.to_dict() for outcome in turn.outcomes]})
     elif turn.outcomes:
         views.show_turn(turn.outcomes)
     else:
         terminal.say("The response proposes no tool call.")
-    views.advise(turn.outcomes)
+    views.advise(client, turn.outcomes)
     raise typer.Exit(exits.for_outcomes(turn.outcomes, waited=waited))

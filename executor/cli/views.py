@@ -1,15 +1,20 @@
 """Calls and their audit trails, as people read them."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from glob import escape
+from typing import TYPE_CHECKING
 
 from executor.calls import OPEN, Event, Outcome, Status
 from executor.cli import terminal
 from executor.cli.terminal import Styled, compact, shorten
 
+if TYPE_CHECKING:
+    from executor import Client
+
 CALL_HEADINGS = ("Reference", "Status", "Tool", "Principal", "Request", "Created")
 
+_MOST_RULES = 10
 _COLOURS = {Status.SUCCEEDED: "green", Status.DUPLICATE: "cyan", Status.UNKNOWN: "bold magenta"}
 
 
@@ -21,7 +26,7 @@ def show_turn(outcomes: Sequence[Outcome]) -> None:
     for position, outcome in enumerate(outcomes):
         if position:
             terminal.say()
-        replayed = " (replayed from the ledger; nothing ran)" if outcome.replayed and outcome.status not in OPEN else ""
+        replayed = " (replayed)" if outcome.replayed and outcome.status not in OPEN else ""
         terminal.say(status(outcome.status), "  ", shorten(outcome.tool, 64), "  ", outcome.reference, replayed)
         for name, text in _answer(outcome).items():
             terminal.say("  ", Styled(f"{name}: ", "dim"), shorten(text, 2000))
@@ -64,22 +69,33 @@ def show_trail(events: Iterable[Event]) -> None:
     )
 
 
-def advise(outcomes: Iterable[Outcome]) -> None:
+def advise(client: "Client", outcomes: Iterable[Outcome]) -> None:
     """Give the operator the command that each call is waiting for, or lacked."""
-    for heading, command in dict.fromkeys(filter(None, map(_advice, outcomes))):
-        terminal.note("", heading, f"  {command}")
+    for lines in dict.fromkeys(tuple(_advice(client, outcome)) for outcome in outcomes):
+        if lines:
+            terminal.note("", *lines)
 
 
-def _advice(outcome: Outcome) -> tuple[str, str] | None:
+def _advice(client: "Client", outcome: Outcome) -> Iterator[str]:
     if outcome.status is Status.AWAITING_APPROVAL:
-        return "A person must approve or deny it:", f"executor calls approve {outcome.reference} --reason TEXT"
-    if outcome.status is Status.UNKNOWN:
-        command = f"executor calls resolve {outcome.reference} --as succeeded|failed --reason TEXT"
-        return "Unless its reconciler settles it, find out whether it happened, and then run:", command
-    if outcome.error and outcome.error.code == "no_rule":
-        heading = "No rule allowed it. To allow such calls under a new request ID:"
-        return heading, allowing_command(outcome.principal, outcome.tool)
-    return None
+        yield "A person must approve or deny it:"
+        yield f"  executor calls approve {outcome.reference} --reason TEXT"
+    elif outcome.status is Status.UNKNOWN:
+        yield "Unless its reconciler settles it, find out whether it happened, and then run:"
+        yield f"  executor calls resolve {outcome.reference} --as succeeded|failed --reason TEXT"
+    elif outcome.error and outcome.error.code == "no_rule":
+        rules = client.policy.rules()
+        near = [rule for rule in rules if rule.decision != "deny" and rule.covers(outcome.principal, outcome.tool)]
+        if any(rule.when is None for rule in near):
+            yield "No rule allowed it then, and one covers it now. Send it again under a new request ID."
+            return
+        if near:  # the denial may be just what these were written for
+            yield "No rule allowed it. These cover it, but only when their conditions hold:"
+            yield from (f"  rule {rule.id}: {rule}" for rule in near[:_MOST_RULES])
+            yield "To allow every such call, whatever those conditions say:"
+        else:
+            yield "No rule allowed it. Add this one, then send it again under a new request ID:"
+        yield f"  {allowing_command(outcome.principal, outcome.tool)}"
 
 
 def allowing_command(principal: str, tool: str) -> str:
