@@ -4,7 +4,6 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from types import FrameType
 
 import uvicorn
 
@@ -18,10 +17,9 @@ _OPEN_FILES = 65536
 
 
 def serve(app: Client, *, host: str, port: int, on_ready: Callable[[str], None] | None = None) -> None:
-    """Block until SIGINT or SIGTERM. `on_ready` is given the base URL, which tells the port if `port` is 0."""
+    """Block until SIGINT or SIGTERM, drain, and raise that signal again. `on_ready` is given the base URL."""
     listener, url = listen(host, port)
     with listener:
-        app.engine.database.connect().close()  # a wrong URL or a missing migration is better told now
         _allow_many_connections()
         Server(app, lambda: on_ready(url) if on_ready else None).run([listener])
 
@@ -51,10 +49,6 @@ class Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._api.state.waits.end()
         await super().shutdown(sockets)
-
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """uvicorn's own raises the signal again afterwards, which would end the process before it has tidied up."""
-        self.force_exit, self.should_exit = self.should_exit, True
 
 
 def _allow_many_connections() -> None:

@@ -15,7 +15,7 @@ from tests.support.proposals import chat
 class Shop:
     """`effects` is the far side. `hold` stays running until `release` is set."""
 
-    def __init__(self, app):
+    def __init__(self, app, administrator=None):
         self.effects = []
         self.release = threading.Event()
 
@@ -45,7 +45,7 @@ class Shop:
             self.effects.append("held")
             return "released"
 
-        app.policy.add(principal="*", tool="wire", decision="approve")
+        (administrator or app).policy.add(principal="*", tool="wire", decision="approve")
 
 
 class Service:
