@@ -54,7 +54,7 @@ class _Equals:
         self._run = engine.database.run
         self._seconds = engine.settings.mcp_window_seconds
         self._always_runs = listing is not None and (listing.effect == Effect.READ or listing.repeatable)
-        self._hash = keys.intent(tenant, principal, None, proposed.name, "keyless " + _digest(engine, proposed))
+        self._hash = keys.intent(tenant, principal, None, proposed.name, _digest(engine, proposed))
         self._reference = partial(keys.reference, tenant, principal, turn=None, call=proposed, position=0)
         self.window = None if self._always_runs else self._seconds
 

@@ -1,23 +1,20 @@
-"""Which request an equal keyless call last came under.
-
-Each is a row of `intents` under a hash of its own kind, which names a request ID in place of a reference: racing
-processes must agree on it before any of them stores the call. No call holds such a row, so no transition frees it.
-"""
+"""Which request an equal keyless call last came under. Racing processes agree on it before any stores the call."""
 
 from executor.ledger.database import Run
 
 
 def request_of(run: Run, hash_: str) -> str | None:
-    rows = run("SELECT ref FROM executor.intents WHERE hash = $1", hash_)
+    rows = run("SELECT request_id FROM executor.keyless WHERE hash = $1", hash_)
     return rows[0][0] if rows else None
 
 
 def name_if_unchanged(run: Run, hash_: str, request_id: str, seen: str | None) -> str:
     """Name a request, unless one other than `seen` is named. Returns the one that is named now."""
     [(named,)] = run(
-        """INSERT INTO executor.intents AS i VALUES ($1, $2)
-           ON CONFLICT (hash) DO UPDATE SET ref = CASE WHEN i.ref = $3::text THEN excluded.ref ELSE i.ref END
-           RETURNING ref""",
+        """INSERT INTO executor.keyless AS k VALUES ($1, $2)
+           ON CONFLICT (hash) DO UPDATE
+           SET request_id = CASE WHEN k.request_id = $3::text THEN excluded.request_id ELSE k.request_id END
+           RETURNING request_id""",
         hash_,
         request_id,
         seen,
@@ -26,4 +23,4 @@ def name_if_unchanged(run: Run, hash_: str, request_id: str, seen: str | None) -
 
 
 def forget_if_unchanged(run: Run, hash_: str, request_id: str) -> None:
-    run("DELETE FROM executor.intents WHERE hash = $1 AND ref = $2 RETURNING ref", hash_, request_id)
+    run("DELETE FROM executor.keyless WHERE hash = $1 AND request_id = $2 RETURNING hash", hash_, request_id)

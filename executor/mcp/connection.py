@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,7 @@ import anyio
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 # Long enough for a launcher that first installs the server.
@@ -44,9 +45,13 @@ class Connection:
         self._leaving = asyncio.Event()
         self.task = asyncio.create_task(self._live(address))
 
+    @property
+    def starting(self) -> bool:
+        return not self._ready.is_set()
+
     async def check(self) -> None:
         """Prove that the server is there. Once a call has been sent, no failure proves that it did not arrive."""
-        is_new = not self._ready.is_set()
+        is_new = self.starting
         await self._ready.wait()
         if self._failure:
             raise Unreachable(self._failure)
@@ -61,14 +66,15 @@ class Connection:
 
     def close(self) -> None:
         self._leaving.set()
-        if not self._ready.is_set():
+        if self.starting:
             self._scope.cancel()
 
     async def _live(self, address: Address) -> None:
         failure = "it did not answer"
         try:
             with self._scope:
-                async with Client(_transport(address), cache=None, validate_tool_results=False) as self.client:
+                async with AsyncExitStack() as stack:
+                    self.client = await _greet(address, stack)
                     await self._list_tools()
                     self._scope.deadline = float("inf")
                     self._ready.set()
@@ -90,6 +96,21 @@ class Connection:
             cursor = page.next_cursor or None
 
 
+async def _greet(address: Address, stack: AsyncExitStack) -> Client:
+    """Over stdio the older handshake goes first, since the newer one's probe crashes some servers."""
+
+    def client(mode: str) -> Client:
+        return Client(_transport(address), mode=mode, cache=None, validate_tool_results=False)
+
+    if isinstance(address, StdioServerParameters):
+        try:
+            return await stack.enter_async_context(client("legacy"))
+        except Exception as error:
+            if not isinstance(cause := _cause(error), MCPError) or isinstance(cause, ConnectionClosedError):
+                raise
+    return await stack.enter_async_context(client("auto"))
+
+
 @asynccontextmanager
 async def _transport(address: Address) -> AsyncIterator[Any]:
     if isinstance(address, StdioServerParameters):
@@ -107,9 +128,12 @@ async def _transport(address: Address) -> AsyncIterator[Any]:
         yield streams
 
 
+def _cause(error: BaseException) -> BaseException:
+    return _cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def _reason(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = _cause(error)
     if isinstance(error, MCPError):
         return error.message
     return (isinstance(error, OSError) and error.strerror) or type(error).__name__

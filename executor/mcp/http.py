@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from executor.client import Client
 from executor.errors import ExecutorError
 from executor.mcp.calls import Calls, Identity
+from executor.mcp.results import public_text
 from executor.mcp.server import Context, make_server
 
 Identify = Callable[[str | None], Awaitable[tuple[str, str | None] | None]]
@@ -49,7 +50,7 @@ class Endpoint:
             who = await self._identify(Headers(scope=scope).get("authorization"))
         except ExecutorError as error:
             status = HTTPStatus.FORBIDDEN if error.code == "forbidden" else HTTPStatus.SERVICE_UNAVAILABLE
-            await _problem(status, error.code, error.message)(scope, receive, send)
+            await _problem(status, error.code, public_text(error))(scope, receive, send)
             return
         if who is None:
             refusal = _problem(HTTPStatus.UNAUTHORIZED, "unauthorized", "Send `Authorization: Bearer KEY`.")

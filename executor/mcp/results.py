@@ -8,13 +8,15 @@ from mcp.types import CallToolResult, TextContent
 
 from executor.calls import OPEN, ProposedCall, Status
 from executor.engine import answers
-from executor.errors import ExecutorError
+from executor.errors import ConfigurationError, DatabaseUnavailable, ExecutorError, SchemaMismatch
 from executor.ledger.records import Record
+from executor.telemetry.logs import describe_exception, log
 
 # The engine's note says not to call again, but here a repeat is the only way to the result.
 _WAITING_NOTE = (
     "{} Repeat exactly this call later to get its result. Until {:g} seconds after it ends, that is not a new call."
 )
+_KEY_CONFLICT = "Operation {} used this idempotency key with another tool or arguments. A new call needs a new key."
 _WAITS = {
     Status.PENDING: "Accepted, but not started yet.",
     Status.AWAITING_APPROVAL: "A person must approve this first.",
@@ -27,6 +29,9 @@ def of_call(record: Record, window: float) -> CallToolResult:
     text, status = answer.content, Status(record.status)
     if status in OPEN:
         text = answers.encode(json.loads(text) | {"note": _WAITING_NOTE.format(_WAITS[status], window)})
+    elif record.code == "key_conflict" and record.answer:
+        error = {"code": record.code, "message": _KEY_CONFLICT.format(record.related)}
+        text = answers.encode(json.loads(text) | {"error": error})
     elif status is Status.DUPLICATE and "result" in (stored := json.loads(text)):
         text = answers.encode(stored["result"])
     meta = {"executor/reference": record.ref, "executor/status": status.value}
@@ -34,7 +39,15 @@ def of_call(record: Record, window: float) -> CallToolResult:
 
 
 def of_error(error: ExecutorError) -> CallToolResult:
-    return _result(answers.encode({"error": {"code": error.code, "message": error.message}}), True, None)
+    return _result(answers.encode({"error": {"code": error.code, "message": public_text(error)}}), True, None)
+
+
+def public_text(error: ExecutorError) -> str:
+    """Trouble on our side goes to the log alone: its text can name the database's host and role."""
+    if not isinstance(error, DatabaseUnavailable | SchemaMismatch | ConfigurationError):
+        return error.message
+    log().error("mcp_request_failed", **describe_exception(error))
+    return "The server cannot use its ledger now, and its log says why. Repeat the same request later."
 
 
 def _result(text: str, is_error: bool, meta: dict[str, Any] | None) -> CallToolResult:

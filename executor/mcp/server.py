@@ -22,7 +22,7 @@ def make_server(app: Client, calls: Calls, identity: Callable[[Context], Identit
         try:
             listings = await app.alistings(principal=identity(ctx).principal)
         except ExecutorError as error:
-            raise MCPError(types.INTERNAL_ERROR, error.message, {"code": error.code}) from None
+            raise MCPError(types.INTERNAL_ERROR, results.public_text(error), {"code": error.code}) from None
         return types.ListToolsResult(tools=[_describe(listing) for listing in listings])
 
     async def call_tool(ctx: Context, params: types.CallToolRequestParams) -> types.CallToolResult:

@@ -80,6 +80,8 @@ class Upstream:
                 async with asyncio.timeout(seconds):
                     connection = await self._connect(used)
             except TimeoutError:
+                if used[-1] is self._current and used[-1].users == 1 and not used[-1].starting:
+                    self._current = None  # silent though it has no call of ours to be busy with
                 raise Unreachable("it did not answer") from None
             yield connection
         finally:
