@@ -252,6 +252,9 @@ class Client:
                 database = wiring.open_database(settings, on_start=_close_all_at_exit)
                 self._publisher = Publisher(settings.broker_url, lambda: database.url)
                 self._engine = Engine(settings, database, self._tools, self._publisher.publish)
+                # The listener's and the publisher's threads would keep a forgotten client's connections open for good.
+                forgotten = weakref.finalize(self, _let_go, weakref.ref(self._engine), self._publisher, os.getpid())
+                forgotten.atexit = False
             return self._engine
 
 
@@ -264,6 +267,12 @@ def _split(request: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
 
 _clients: weakref.WeakSet[Client] = weakref.WeakSet()
 _inherited: list[Engine | None] = []
+
+
+def _let_go(reference: weakref.ref[Engine], publisher: Publisher, pid: int) -> None:
+    if pid == os.getpid() and (engine := reference()):
+        engine.stop_listening()
+        publisher.close(wait=False)
 
 
 def _close_all() -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
 from executor import formats
-from executor.calls import OPEN, Format, JsonObject, Outcome
+from executor.calls import OPEN, Answer, Format, JsonObject, Outcome
 from executor.engine import answers, following
 from executor.engine.callers import AsyncCaller, Caller, block
 from executor.engine.requests import read_timeout
@@ -52,14 +52,12 @@ class Turn:
     @property
     def results(self) -> list[JsonObject]:
         """One for each call, under its own ID and in the format that the response came in."""
-        proposal, records, _ = self._standing
-        return formats.results(proposal.format, list(map(answers.answer, proposal.calls, records)))
+        return formats.results(self.format, self._answers())
 
     @property
     def contents(self) -> list[str]:
         """The JSON text inside each result, for a framework that writes the messages itself."""
-        proposal, records, _ = self._standing
-        return [answer.content for answer in map(answers.answer, proposal.calls, records)]
+        return [answer.content for answer in self._answers()]
 
     @property
     def messages(self) -> list[JsonObject]:
@@ -79,7 +77,11 @@ class Turn:
     def __repr__(self) -> str:
         return f"<Turn {', '.join(f'{record.ref} {record.status}' for record in self._standing.records) or 'no calls'}>"
 
+    def _answers(self) -> list[Answer]:
+        return list(map(answers.answer, self._standing.proposal.calls, self._standing.records))
+
     async def _wait(self, caller: Caller, timeout: float | None) -> "Turn":
-        records = await following.wait(self._engine(), caller, self._standing.records, read_timeout(timeout))
-        self._standing, self._outcomes = self._standing._replace(records=records), None
+        proposal, records, replayed, submitted_at = self._standing
+        records = await following.wait(self._engine(), caller, records, read_timeout(timeout), submitted_at)
+        self._standing, self._outcomes = Standing(proposal, records, replayed), None
         return Turn(self._engine, self._standing)

@@ -41,14 +41,14 @@ CONTENDERS = [
 ]
 
 
-def measure(command: str, folder: Path, **settings: str) -> Iterator[dict[str, Any]]:
-    """Run one module of this package, and refuse its figures unless each input had exactly one effect."""
+def measure(command: str, folder: Path, package: str = "benchmarks.speed", **settings: str) -> Iterator[dict[str, Any]]:
+    """Run one module of a package, and refuse its figures unless each input had exactly one effect."""
     effects = folder / "effects"
     effects.write_text("")
     environment = {f"BENCH_{name.upper()}": value for name, value in settings.items()} | {"BENCH_EFFECTS": str(effects)}
     module, *arguments = command.split()
     output = subprocess.check_output(
-        [sys.executable, "-m", f"benchmarks.speed.{module}", *arguments], env=os.environ | environment, text=True
+        [sys.executable, "-m", f"{package}.{module}", *arguments], env=os.environ | environment, text=True
     )
     figures = [json.loads(line) for line in output.splitlines() if line.startswith('{"work"')]
     lines = effects.read_text().splitlines()

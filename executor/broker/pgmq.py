@@ -60,12 +60,12 @@ class PgmqStore(Store):
 
     def take(self, queues: Sequence[str], most: int, seconds: int) -> list[Lease]:
         names = {_name(queue): queue for queue in queues}
+        # An array, whose length the planner knows. Guessing at a thousand queues, it would compile each poll.
         rows = self._db.execute(
-            "SELECT name, msg_id, message::text FROM string_to_table(%s, ',') name, pgmq.read(name, %s, %s)"
-            " ORDER BY msg_id",
-            (",".join(names), seconds, most),
+            "SELECT msg_id, name, message::text FROM unnest(%s::text[]) name, pgmq.read(name, %s, %s)",
+            (list(names), seconds, most),
         )
-        return [Lease(names[name], number, envelope) for name, number, envelope in rows.fetchall()]
+        return [Lease(names[name], number, envelope) for number, name, envelope in sorted(rows)]
 
     def extend(self, leases: Sequence[Lease], seconds: int) -> None:
         for lease in leases:

@@ -53,7 +53,7 @@ class Publisher:
         except Exception as error:
             raise explain(error, self._broker_url) from None
 
-    def close(self) -> None:
+    def close(self, *, wait: bool = True) -> None:
         """Send what is waiting, for a short time at most, and disconnect. A later `publish` connects again."""
         atexit.unregister(self.close)
         with self._changed:
@@ -62,7 +62,8 @@ class Publisher:
                 return
             self._closing.set()
             self._changed.notify()
-        thread.join(FLUSH_SECONDS)
+        if wait:
+            thread.join(FLUSH_SECONDS)
 
     def _reset(self) -> None:
         self._changed = threading.Condition()

@@ -52,6 +52,7 @@ class Worker:
             consumer.stop()
             engine.slots.drain(math.inf)
             duties.stop()
+            self._app.close()
             log().info("worker_stopped", worker=duties.id, abandoned=engine.slots.overruns)
 
     def stop(self) -> None:

@@ -12,11 +12,10 @@ from executor.engine.batching import MOST_WEIGHT
 from executor.engine.callers import Caller
 from executor.engine.candidates import keeps_raw
 from executor.engine.core import Engine, admission_weight
-from executor.engine.plans import MissingContext, Plan, make_plan
+from executor.engine.plans import Plan, make_plan
 from executor.engine.recording import give_back
 from executor.engine.requests import Request
 from executor.engine.slots import Slot
-from executor.errors import InvalidArguments
 from executor.formats import Proposal
 from executor.ledger import lookups
 from executor.ledger.admission import Admission
@@ -131,7 +130,7 @@ def _simple_plan(engine: Engine, request: Request, call: ProposedCall) -> Plan |
     try:
         context = copy_json(request.context)
         plan = make_plan(request, tool, call.arguments, context, engine.rulebook.edition(), engine.settings)
-    except (InvalidArguments, MissingContext):
+    except Exception:  # `starting.next_step` meets it again, and says why
         return None
     return plan if plan.verdict.decision == "allow" and not plan.gated else None
 

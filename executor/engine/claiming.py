@@ -17,14 +17,14 @@ def claim(engine: Engine, candidates: Sequence[Candidate], caller: Caller) -> li
     """Start each call that can start, and free the others' slots. Returns the moves that were not made."""
     waiting = {candidate.record.ref: candidate for candidate in candidates}
     try:
-        return _claim(engine, waiting, caller)
+        lost = _claim(engine, waiting, caller)
     except BaseException:
         for candidate in waiting.values():
             give_back(engine, candidate.slot, candidate.plan.stamp)
         raise
-    finally:
-        for candidate in waiting.values():
-            engine.slots.release(candidate.slot)
+    for candidate in waiting.values():
+        engine.slots.release(candidate.slot)
+    return lost
 
 
 def _claim(engine: Engine, waiting: dict[str, Candidate], caller: Caller) -> list[Moved]:

@@ -57,14 +57,17 @@ class Engine:
             self._listener = self._listener or doorbell.Listener(self.database, doorbell.CHANGES, self.watchers.poke)
             return self._listener.listening
 
+    def stop_listening(self) -> None:
+        if self._listener:
+            self._listener.stop()
+
     def close(self) -> None:
         """Start nothing new, let what has started be recorded, and disconnect."""
         self.slots.closed = True
         timeouts = [tool.timeout or self.settings.tool_timeout_seconds for tool in self.catalog.tools.values()]
         drained = self.slots.drain(max(timeouts, default=0) + self.settings.lease_seconds)
         self.replays.flush()
-        if self._listener:
-            self._listener.stop()
+        self.stop_listening()
         if self._loop and drained:
             self._loop.call_soon_threadsafe(self._loop.stop)
         self.database.close()

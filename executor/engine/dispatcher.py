@@ -9,8 +9,11 @@ from executor.engine import starting
 from executor.engine.callers import Caller
 from executor.engine.core import Engine
 from executor.engine.signals import Signal
-from executor.errors import DatabaseUnavailable
+from executor.errors import DatabaseUnavailable, ExecutorError
 from executor.ledger import lookups
+from executor.ledger.records import Record
+from executor.ledger.scheduling import Delay
+from executor.telemetry.logs import describe_exception, log
 
 _IDLE_LOOK_SECONDS = 1.0
 _SETTLE_SECONDS = 0.05  # after work, before asking when the next call is due
@@ -63,7 +66,7 @@ class Dispatcher:
             # Workers that keep reaching for the same calls step apart.
             offset = random.randrange(4) * room if self._raced else 0
             records = lookups.due(engine.database.run, queue, excluding=self._excluded(), offset=offset, limit=room)
-            progress = starting.advance(engine, records, self._caller, by_queue=True)
+            progress = self._advance(records)
             self._raced = progress.raced or (offset > 0 and len(records) == room)
             found |= bool(records)
             more |= offset > 0 or len(records) == room or progress.starved
@@ -76,6 +79,23 @@ class Dispatcher:
         if found:
             return _SETTLE_SECONDS
         return min(lookups.seconds_until_due(engine.database.run, self._queues) or idle, idle)
+
+    def _advance(self, records: list[Record]) -> starting.Progress:
+        """If the database refuses a statement, find the call that causes it and put that one off."""
+        engine = self._engine
+        try:
+            return starting.advance(engine, records, self._caller, by_queue=True)
+        except ExecutorError as error:
+            if error.code != "database_error":
+                raise
+            if len(records) == 1:
+                log().error("call_put_off", reference=records[0].ref, **describe_exception(error))
+                engine.changes.delay([Delay(records[0], engine.settings.lease_seconds)])
+            else:
+                time.sleep(_OUTAGE_PAUSE_SECONDS)  # their slots are being given back
+                for record in records:
+                    self._advance([record])
+            return starting.Progress()
 
     def learn_others_tools(self) -> None:
         catalog = self._engine.catalog

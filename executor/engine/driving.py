@@ -25,6 +25,12 @@ class Driver:
         self._checked: set[str] = set()
         self._places: dict[str, Place] = {}
 
+    @property
+    def stopped(self) -> bool:
+        """The process is shutting down, and has none of these calls running."""
+        slots = self._engine.slots
+        return slots.closed and slots.taken.keys().isdisjoint(self._rows)
+
     def try_again(self) -> None:
         self._tried.clear()
 

@@ -101,7 +101,8 @@ def _late(record: Record, token: int, report: Report) -> Move | None:
             return succeed(record, report, "late_success")
     # An attempt that had no effect settles the call only if no other attempt can have had one.
     alone = record.token == token and (record.effect == Effect.EXTERNAL or record.attempts == 1)
-    if report.kind is not Kind.UNSURE and record.status == Status.UNKNOWN and alone:
+    unheard = record.status == Status.UNKNOWN and record.code in ("timeout", "lease_expired")
+    if report.kind is not Kind.UNSURE and unheard and alone:
         assert report.code
         return end(record, Status.FAILED, report.code, report.text, kind="late_failure")
     return None

@@ -20,14 +20,18 @@ _SOONEST_LOOK_WITH_DOORBELL = 0.1
 _LATEST_LOOK = 1.0
 
 
-async def wait(engine: Engine, caller: Caller, records: Sequence[Record], timeout: float) -> list[Record]:
-    """Wait for calls that others run."""
+async def wait(
+    engine: Engine, caller: Caller, records: Sequence[Record], timeout: float, seen_at: float = 0
+) -> list[Record]:
+    """Wait for calls that others run. `seen_at` is when they were submitted, if they have not been read since."""
     if not any(record.status in OPEN or record.status == Status.UNKNOWN for record in records):
         return list(records)
     watch = engine.watchers.add([record.ref for record in records])
     try:
         engine.watchers.show(watch, records)
-        watch.stale = True
+        # Straight after a submit, with no news of any call since, there is nothing to read yet.
+        just_now = time.monotonic() - seen_at < _SOONEST_LOOK and timeout > _SOONEST_LOOK_WITH_DOORBELL
+        watch.stale |= not (just_now and engine.watchers.news_at < seen_at)
         return await follow(engine, caller, watch, watch.refs, timeout, None)
     finally:
         engine.watchers.remove(watch)
@@ -49,7 +53,7 @@ async def follow(
                 continue
             done = await _is_done(engine, caller, driver.view(records) if driver else records)
         waited = time.monotonic() - began
-        if done or waited >= timeout:
+        if done or waited >= timeout or (driver and driver.stopped):
             if driver and (handover := driver.handover(records := [watch.records[ref] for ref in refs])):
                 with suppress(DatabaseUnavailable):
                     await caller.offload(engine.errands, handover)

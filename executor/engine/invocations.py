@@ -163,17 +163,16 @@ class Invocation:
         name, value = (UNSTORABLE.sub("\ufffd", text)[: engine.limits.id_length] for text in (name, value))
         persist(
             lambda: scheduling.add_label(engine.database.run, self.record.ref, name, value),
-            self._began + self.timeout - time.time(),
+            lambda: self.late,
         )
 
 
-def persist(work: Callable[[], T], seconds: float = float("inf")) -> T:
+def persist(work: Callable[[], T], gives_up: Callable[[], bool] = lambda: False) -> T:
     """Try again for as long as the database is away."""
-    give_up_at = time.monotonic() + seconds
     while True:
         try:
             return work()
         except DatabaseUnavailable:
-            if time.monotonic() > give_up_at:
+            if gives_up():
                 raise
             time.sleep(_OUTAGE_PAUSE_SECONDS)

@@ -1,6 +1,7 @@
 """Getting an outcome into the ledger, however long the database is away and whatever the call has become."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from executor.calls import Status
 from executor.engine import endings
@@ -34,12 +35,16 @@ def give_back(engine: Engine, slot: Slot, token: int) -> None:
 
     def work() -> None:
         try:
-            if record := persist(lambda: lookups.read_whole(engine.database.run, [slot.ref])).get(slot.ref):
-                record_until_settled(engine, record, choose)
-        except ExecutorError:
-            return  # the ledger is unusable, so the claim was refused too
+            with suppress(ExecutorError):  # its lease will run out instead
+                found = persist(
+                    lambda: lookups.read_whole(engine.database.run, [slot.ref]), lambda: engine.slots.closed
+                )
+                if found:
+                    record_until_settled(engine, found[slot.ref], choose)
+        finally:
+            engine.slots.release(slot)  # held until now, so that a long outage cannot pile these up
+            engine.watchers.nudge(slot.ref)
 
-    engine.slots.release(slot)
     engine.threads.run(work)
 
 

@@ -28,6 +28,7 @@ class Slots:
         self._settings = settings
         self._lock = threading.Lock()
         self._transactions = 0
+        self._late_until = 0.0
         self._suspects: set[Slot] = set()
         self._waiting: deque[Callable[[], None]] = deque()
 
@@ -84,7 +85,8 @@ class Slots:
         give_up_at = time.monotonic() + seconds
         while self.taken and time.monotonic() < give_up_at:
             time.sleep(0.005)
-        give_up_at = min(give_up_at, time.monotonic() + self._settings.lease_seconds)
+        self._late_until = self._late_until or time.monotonic() + self._settings.lease_seconds
+        give_up_at = min(give_up_at, self._late_until)
         while self.overruns and time.monotonic() < give_up_at:
             time.sleep(0.005)
         return not (self.taken or self.overruns)

@@ -18,7 +18,7 @@ from executor.engine.order import Place
 from executor.engine.plans import MissingContext, Plan, make_plan
 from executor.engine.recovery import start_expired
 from executor.engine.slots import Slot
-from executor.errors import DatabaseUnavailable, InvalidArguments
+from executor.errors import DatabaseUnavailable, ExecutorError, InvalidArguments
 from executor.ledger import lookups
 from executor.ledger.records import Record
 from executor.ledger.scheduling import Delay
@@ -33,7 +33,7 @@ def next_step(engine: Engine, record: Record, place: Place, by_queue: bool) -> M
     if tool is None:
         return _not_ours(engine, record)
     if by_queue and record.queue != (queue := tool.queue or DEFAULT_QUEUE):
-        return Delay(record, 0, queue=queue)
+        return _reroute(engine, record, queue)
     if place.behind:
         return Delay(record, engine.settings.lease_seconds, place.behind)
 
@@ -85,7 +85,7 @@ def advance(
     while records:
         moves, delays, plans = [], [], []
         for record in records:
-            match next_step(engine, record, places.get(record.ref, order.FIRST), by_queue):
+            match _contained_step(engine, record, places.get(record.ref, order.FIRST), by_queue):
                 case Move() as move:
                     moves.append(move)
                 case Delay() as delay:
@@ -113,6 +113,23 @@ def advance(
         if records:
             engine.rulebook.refresh()
     return progress
+
+
+def _contained_step(engine: Engine, record: Record, place: Place, by_queue: bool) -> Move | Delay | Plan:
+    """One call that cannot be decided must not hold up the others."""
+    try:
+        return next_step(engine, record, place, by_queue)
+    except ExecutorError:
+        raise
+    except Exception as error:
+        log().error("call_undecidable", reference=record.ref, **describe_exception(error))
+        return end(record, Status.REJECTED, "undecidable", f"Checking it raised {type(error).__name__}.")
+
+
+def _reroute(engine: Engine, record: Record, queue: str) -> Delay:
+    """At once the first time. After that with a pause, since two deploys may each think it the other's."""
+    first = record.due_at == record.created_at
+    return Delay(record, 0 if first else wait(record, engine.settings, None).seconds, queue=queue)
 
 
 def _raw(record: Record) -> tuple[JsonObject, JsonObject]:
@@ -175,12 +192,16 @@ class _Authorization(Invocation):
 
     def __init__(self, engine: Engine, candidate: Candidate, caller: Caller, by_queue: bool) -> None:
         record, tool = candidate.record, candidate.plan.tool
-        proposed, context = _raw(record)
+        self._proposed, context = _raw(record)
         assert tool.authorizer
-        super().__init__(engine, candidate.slot, record, tool, tool.authorizer, tool.validate(proposed).kwargs, context)
+        super().__init__(engine, candidate.slot, record, tool, tool.authorizer, {}, context)
         self._candidate = candidate
         self._caller = caller
         self._by_queue = by_queue
+
+    def call(self, db: Any = None) -> Any:
+        self.kwargs = self.tool.validate(self._proposed).kwargs
+        return super().call(db)
 
     def ended(self, value: Any, error: BaseException | None, may_block: bool) -> None:
         if error is not None:

@@ -1,6 +1,7 @@
 """The three ways to a turn: submit it to workers, execute it here, or pick it up again."""
 
 import json
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -24,6 +25,7 @@ class Standing(NamedTuple):
     proposal: Proposal
     records: Sequence[Record]
     replayed: Sequence[bool]
+    submitted_at: float = 0
 
 
 async def submit(engine: Engine, caller: Caller, items: Iterable[tuple[Any, Mapping[str, Any]]]) -> list[Standing]:
@@ -39,8 +41,9 @@ async def submit(engine: Engine, caller: Caller, items: Iterable[tuple[Any, Mapp
                 raise type(error)(f"Item {position}: {error.message}", code=error.code) from None
         await _learn_tools(engine, caller, [proposal for _, proposal in read])
         submissions = [accepting.prepare(engine, request, proposal, trace, here=False) for request, proposal in read]
+        began = time.monotonic()
         await accepting.accept(engine, caller, submissions, here=False)
-    return [Standing(one.proposal, one.records, one.replayed) for one in submissions]
+    return [Standing(one.proposal, one.records, one.replayed, began) for one in submissions]
 
 
 async def execute(

@@ -1,6 +1,7 @@
 """Who in this process waits for which call."""
 
 import threading
+import time
 from collections.abc import Iterable, Sequence
 
 from executor.calls import OPEN
@@ -27,6 +28,7 @@ class Watch:
 class Watchers:
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self.news_at = 0.0  # when any call was last known to change
         self._watches: dict[str, tuple[Watch, ...]] = {}
 
     def add(self, refs: Sequence[str]) -> Watch:
@@ -50,6 +52,7 @@ class Watchers:
 
     def tell(self, records: Iterable[Record]) -> None:
         """Hand over calls that this process changed, which spares their waiters a query."""
+        self.news_at = time.monotonic()
         if not self._watches:
             return
         told = set()
@@ -67,6 +70,7 @@ class Watchers:
 
     def poke(self, refs: Iterable[str] | None) -> None:
         """Have these calls' waiters, or with None all waiters, look in the ledger."""
+        self.news_at = time.monotonic()
         for ref in list(self._watches) if refs is None else refs:
             for watch in self._watches.get(ref, ()):
                 watch.poke()

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
@@ -43,7 +43,8 @@ _ENGINE_SESSION = f"""
 # A process that freezes in a transaction must not keep its locks for good.
 _TRANSACTION = f"""
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED READ WRITE;
-    SELECT {_SYNCHRONOUS.format(local="true")}; SET LOCAL idle_in_transaction_session_timeout = {{idle}}"""
+    SELECT {_SYNCHRONOUS.format(local="true")}; SET LOCAL jit = off;
+    SET LOCAL idle_in_transaction_session_timeout = {{idle}}"""
 
 # Another transaction got in the way. Every statement of ours is safe to run again.
 _RACES = (psycopg.errors.DeadlockDetected, psycopg.errors.UniqueViolation, psycopg.errors.SerializationFailure)
@@ -101,6 +102,9 @@ class Database:
         self._engine = self._pool(self._connect_for_engine, pool_size, pool_reset_on_return=None)
         self._queries = self._pool(self._connect_for_queries, pool_size, pool_pre_ping=True)
         self.for_tools = self._pool(self._connect_for_tools, tool_pool_size, pool_pre_ping=True)
+        # Returning a connection to the pool costs a fifth of a replay, so one stays out if the pool can spare it.
+        self._at_hand: list[sa.PoolProxiedConnection] = []
+        self._most_at_hand = int(pool_size > 3)
         self.pooled = False  # behind PgBouncer or the like, where nothing may be left on a session
 
     @cached_property
@@ -143,6 +147,10 @@ class Database:
             raise self._translate(getattr(error, "orig", error)) from None
 
     def close(self) -> None:
+        self._most_at_hand = 0
+        with suppress(IndexError):
+            while True:
+                self._at_hand.pop().close()
         for engine in (self._engine, self._queries, self.for_tools):
             engine.dispose()
 
@@ -164,7 +172,10 @@ class Database:
                 raise self._translate(error) from None
 
     def _once(self, work: Callable[[Run], T], in_transaction: bool) -> T:
-        lent = self._engine.raw_connection()
+        try:
+            lent = self._at_hand.pop()
+        except IndexError:
+            lent = self._engine.raw_connection()
         try:
             connection: psycopg.Connection[Any] = lent.driver_connection  # type: ignore[assignment]
             run = lent.info.get("run") or lent.info.setdefault("run", runner(connection, prepare=not self.pooled))
@@ -179,7 +190,10 @@ class Database:
             lent.invalidate()
             raise
         finally:
-            lent.close()
+            if lent.is_valid and len(self._at_hand) < self._most_at_hand:
+                self._at_hand.append(lent)
+            else:
+                lent.close()
 
     def _inspect(self, connection: psycopg.Connection[Any], check_schema: bool) -> None:
         [(pid, fsync, migrated)] = connection.execute(

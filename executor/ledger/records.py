@@ -1,7 +1,7 @@
 """A call's row, as the engine sees it."""
 
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Record(NamedTuple):
@@ -58,6 +58,17 @@ class Record(NamedTuple):
     @property
     def overdue(self) -> bool:
         return self.due_at is not None and self.due_at <= self.read_at
+
+    def with_changes(self, changes: dict[str, Any]) -> "Record":
+        """A quicker `_replace`, which passes over the columns that a record leaves out."""
+        values = list(self)
+        for name, value in changes.items():
+            if name in _POSITIONS:
+                values[_POSITIONS[name]] = value
+        return tuple.__new__(Record, values)
+
+
+_POSITIONS = {name: position for position, name in enumerate(Record._fields)}
 
 
 def columns(*, without: tuple[str, ...] = ()) -> str:

@@ -126,6 +126,9 @@ intents = Table(
     _required("ref", Key),
 )
 
+# The request that equal calls with no key share: see `recent`.
+keyless = Table("keyless", metadata, Column("hash", Key, primary_key=True), _required("request_id", Key))
+
 # Append-only: a trigger refuses UPDATE, DELETE and TRUNCATE.
 events = Table(
     "events",
@@ -207,6 +210,16 @@ api_keys = Table(
     Column("tenant", Key),
     _required("created_at", Time),
     Column("revoked_at", Time),
+)
+
+# Who is signed in to the console. A session from a sign-in link has no key.
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("hash", Key, primary_key=True),
+    Column("key_id", Key),
+    _required("principal", Key),
+    _required("expires_at", Time),
 )
 
 # Always empty once committed: see `tool_transaction`.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from executor.calls import OPEN, JsonObject, Status
 from executor.ledger.database import Run, as_json, recordset
@@ -41,7 +41,13 @@ _KEPT |= {"doubt": "bool", "approved": "bool"}
 # Cleared unless the move gives a value.
 _REPLACED = {"answer": "text", "code": "text", "related": "text", "related_status": "executor.status", "serial": "text"}
 _CLEARED: JsonObject = dict.fromkeys([*_REPLACED, "waiting_for"])
-_RECORDED = frozenset(Record._fields)
+
+_INPUTS = _KEPT | _REPLACED | {"ref": "text", "was": "executor.status", "seen": "bigint", "stamp": "bigint"}
+_INPUTS |= {"status": "executor.status", "due": "float8", "ready": "float8", "policy": "bigint", "erases": "bool"}
+_INPUTS |= {"frees": "bool", "if_overdue": "bool", "kind": "text", "actor": "text", "reason": "text", "why": "text"}
+# The statement comes in three widths: for successes, for claims too, and for anything.
+_SUCCESSES = frozenset({"ref", "was", "seen", "stamp", "status", "kind", "erases", "answer"})
+_WIDTHS = [_SUCCESSES, _SUCCESSES | {"due", "policy", "attempts", *TERMS} - {"arguments", "queue"}, frozenset(_INPUTS)]
 
 CURRENT_POLICY = "(SELECT version FROM executor.policy_version)"
 INTENTS_ARE_FREE = "NOT EXISTS (SELECT FROM executor.intents i WHERE i.hash = ANY(r.intents))"
@@ -97,10 +103,12 @@ class Moved(NamedTuple):
 
 
 @cache
-def _statement(takes: bool, frees: bool) -> str:
-    inputs = _KEPT | _REPLACED | {"ref": "text", "was": "executor.status", "seen": "bigint", "stamp": "bigint"}
-    inputs |= {"status": "executor.status", "due": "float8", "ready": "float8", "policy": "bigint", "erases": "bool"}
-    inputs |= {"frees": "bool", "if_overdue": "bool", "kind": "text", "actor": "text", "reason": "text", "why": "text"}
+def _statement(given: frozenset[str], takes: bool, frees: bool) -> str:
+    """Reads only the inputs in `given`, since the server sets each one up afresh for every execution."""
+
+    def r(name: str) -> str:
+        return f"r.{name}" if name in given else f"NULL::{_INPUTS[name]}"
+
     taken = f"taken AS ({TAKE_INTENTS.format(source='moved')}),"
     freed = """
         freed AS (
@@ -110,24 +118,26 @@ def _statement(takes: bool, frees: bool) -> str:
     return f"""
         WITH moved AS (
             UPDATE executor.calls c SET
-                {", ".join(f"{name} = coalesce(r.{name}, c.{name})" for name in _KEPT)},
-                {", ".join(f"{name} = r.{name}" for name in _REPLACED)},
+                {"".join(f"{name} = coalesce(r.{name}, c.{name}), " for name in _KEPT if name in given)}
+                {", ".join(f"{name} = {r(name)}" for name in _REPLACED)},
                 status = r.status, stamp = r.stamp, waiting_for = NULL,
                 token = CASE WHEN r.status = 'running' THEN r.stamp ELSE c.token END,
                 raw = CASE WHEN NOT r.erases THEN c.raw END,
-                due_at = r.now + r.due * interval '1s',
-                ready_at = coalesce(r.now + r.ready * interval '1s', c.ready_at),
+                due_at = r.now + {r("due")} * interval '1s',
+                ready_at = coalesce(r.now + {r("ready")} * interval '1s', c.ready_at),
                 started_at = coalesce(c.started_at, CASE WHEN r.status = 'running' THEN r.now END),
                 finished_at = CASE WHEN r.was = r.status THEN c.finished_at WHEN r.answer IS NOT NULL THEN r.now END
             FROM (
                 SELECT r.*, clock_timestamp() AS now
-                FROM ({recordset(", ".join(f"{name} {kind}" for name, kind in inputs.items()))}) r) r
+                FROM ({recordset(", ".join(f"{name} {_INPUTS[name]}" for name in sorted(given)))}) r) r
             WHERE c.ref = r.ref AND c.status = r.was AND c.stamp = r.seen
-                AND (r.policy IS NULL OR r.policy = {CURRENT_POLICY})
-                AND (r.if_overdue IS NULL OR c.due_at <= r.now)
+                AND ({r("policy")} IS NULL OR {r("policy")} = {CURRENT_POLICY})
+                AND ({r("if_overdue")} IS NULL OR c.due_at <= r.now)
                 {f"AND {INTENTS_ARE_FREE}" if takes else ""}
-            RETURNING c.ref, c.status, c.attempts, c.intents AS held, c.labels, r.intents, r.now, r.frees, r.kind,
-                r.actor, r.reason, coalesce(r.why, r.code) AS code, r.rule_id),
+            RETURNING c.ref, c.status, c.attempts, c.labels, r.now, r.kind,
+                {"r.intents," if takes else ""} {"c.intents AS held, r.frees," if frees else ""}
+                {r("actor")} AS actor, {r("reason")} AS reason, coalesce({r("why")}, {r("code")}) AS code,
+                {r("rule_id")} AS rule_id),
         {taken if takes else ""} {freed if frees else ""}
         audited AS (
             INSERT INTO executor.events (at, kind, ref, status, actor, attempt, code, reason, rule_id)
@@ -144,7 +154,8 @@ def move_if_unchanged(run: Run, moves: Sequence[Move]) -> list[Moved]:
     claims = [row for row in rows.values() if row.get("intents")]
     for loser in one_claim_an_intent(claims):
         del rows[loser["ref"]]
-    statement = _statement(bool(claims), any("frees" in row for row in rows.values()))
+    given = set().union(*rows.values())
+    statement = _statement(next(width for width in _WIDTHS if width >= given), bool(claims), "frees" in given)
     done = {ref: (now, labels) for ref, now, labels in run(statement, as_json([rows[ref] for ref in sorted(rows)]))}
     won = [move.record.ref in done and rows[move.record.ref]["stamp"] == move.stamp for move in moves]
     missed = [move.record.ref for move, made in zip(moves, won, strict=True) if not made]
@@ -184,41 +195,30 @@ def _row(move: Move) -> JsonObject:
         "stamp": move.stamp,
         "kind": move.kind,
         "erases": move.erases,
+        "due": move.due,
+        "ready": move.ready,
+        "policy": move.policy,
+        "actor": move.actor,
+        "reason": move.reason,
+        "why": move.code,
+        "frees": move.frees or None,
+        "if_overdue": move.if_overdue or None,
     }
-    extras: tuple[tuple[str, Any], ...] = (
-        ("due", move.due),
-        ("ready", move.ready),
-        ("policy", move.policy),
-        ("actor", move.actor),
-        ("reason", move.reason),
-        ("why", move.code),
-        ("frees", move.frees or None),
-        ("if_overdue", move.if_overdue or None),
-    )
-    for name, value in extras:
-        if value is not None:
-            row[name] = value
-    return row
+    return {name: value for name, value in row.items() if value is not None}
 
 
 def _after(move: Move, now: datetime, labels: dict[str, str] | None) -> Record:
     """The row as the statement left it, worked out here because sending it back costs more."""
     record, status = move.record, move.status
-    changes = _CLEARED | {
-        name: value for name, value in move.changes.items() if value is not None and name in _RECORDED
-    }
+    changes = _CLEARED | {name: value for name, value in move.changes.items() if value is not None}
     if status is S.RUNNING:
         changes["token"], changes["started_at"] = move.stamp, record.started_at or now
     if move.ready is not None:
         changes["ready_at"] = now + timedelta(seconds=move.ready)
     if status != record.status:
         changes["finished_at"] = None if status in OPEN else now
-    return record._replace(
-        status=status,
-        stamp=move.stamp,
-        raw=None if move.erases else record.raw,
-        due_at=None if move.due is None else now + timedelta(seconds=move.due),
-        labels=labels,
-        read_at=now,
-        **changes,
-    )
+    if move.erases:
+        changes["raw"] = None
+    changes["due_at"] = None if move.due is None else now + timedelta(seconds=move.due)
+    changes |= {"status": status, "stamp": move.stamp, "labels": labels, "read_at": now}
+    return record.with_changes(changes)

@@ -65,6 +65,11 @@ CREATE TABLE executor.calls (
             WHEN status < 'running' THEN due_at IS NOT NULL AND raw IS NOT NULL
             WHEN status = 'unknown' THEN answer IS NOT NULL
             ELSE due_at IS NULL AND raw IS NULL AND answer IS NOT NULL END IS TRUE));
+DO $$ BEGIN
+    ALTER TABLE executor.calls
+        ALTER raw SET COMPRESSION lz4, ALTER arguments SET COMPRESSION lz4, ALTER answer SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN NULL;  -- a server built without it uses its slower default
+END $$;
 CREATE INDEX calls_by_age ON executor.calls (seq);
 CREATE INDEX calls_by_principal ON executor.calls (principal, seq);
 CREATE INDEX calls_by_tool ON executor.calls (tool, seq);
@@ -78,6 +83,7 @@ CREATE INDEX calls_by_holder ON executor.calls (related) WHERE related IS NOT NU
 
 CREATE TABLE executor.turns (id text COLLATE "C" PRIMARY KEY, members text[] NOT NULL);
 CREATE TABLE executor.intents (hash text COLLATE "C" PRIMARY KEY, ref text COLLATE "C" NOT NULL);
+CREATE TABLE executor.keyless (hash text COLLATE "C" PRIMARY KEY, request_id text COLLATE "C" NOT NULL);
 
 CREATE TABLE executor.events (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -154,6 +160,12 @@ CREATE TABLE executor.api_keys (
     tenant text COLLATE "C",
     created_at timestamptz NOT NULL,
     revoked_at timestamptz);
+
+CREATE TABLE executor.sessions (
+    hash text COLLATE "C" PRIMARY KEY,
+    key_id text COLLATE "C",
+    principal text COLLATE "C" NOT NULL,
+    expires_at timestamptz NOT NULL);
 
 CREATE TABLE executor.commit_guards (
     token bigint PRIMARY KEY,

@@ -1,6 +1,7 @@
 """The life of a call, in process."""
 
 import asyncio
+import gc
 import json
 import os
 import threading
@@ -8,10 +9,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 
+import psycopg
 import pytest
 
 from executor import Client, ExecutorError, ToolContext, ToolError
 from tests.support.proposals import chat, responses
+from tests.support.servers import wait_until
 
 WHO = {"request_id": "req-1", "principal": "bot"}
 
@@ -257,3 +260,22 @@ def test_submitted_calls_are_run_by_a_worker(app, make_app, paid, start_worker):
 
     assert asyncio.run(main()).outcomes[0].arguments == {"order": "Z"}
     assert client.definitions("chat") == app.definitions("chat")
+
+
+def test_a_call_that_the_database_refuses_holds_up_no_other(app, database_url, paid, start_worker):
+    with psycopg.connect(database_url, autocommit=True) as connection:
+        connection.execute("ALTER TABLE executor.calls ADD CHECK (request_id <> '3' OR status <> 'running')")
+    requests = [{"response": chat(("refund", {"order": "A"})), **WHO, "request_id": str(n)} for n in range(8)]
+    turns = app.submit_many(requests)
+    start_worker(app)
+    refused = turns.pop(3)
+    assert {turn.wait(20).outcomes[0].status for turn in turns} == {"succeeded"}
+    assert (refused.wait(0).outcomes[0].status, len(paid)) == ("pending", 7)
+
+
+def test_a_forgotten_client_leaves_no_connection(database_url):
+    with psycopg.connect(database_url, autocommit=True) as connection:
+        Client(database_url=database_url).submit(chat(("look", {})), **WHO).wait(0.3)
+        ours = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'executor'"
+        assert connection.execute(ours).rowcount
+        wait_until(lambda: gc.collect() >= 0 and not connection.execute(ours).rowcount, 10)

@@ -24,7 +24,7 @@ DESCRIPTIONS = [
         FROM pg_class c JOIN pg_attribute ON attrelid = c.oid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (c.oid, attnum)
         WHERE {OURS} AND relkind = 'r' AND attnum > 0""",
     f"SELECT pg_get_indexdef(oid) FROM pg_class c WHERE {OURS} AND relkind = 'i'",
-    f"SELECT conname, pg_get_constraintdef(k.oid) FROM pg_constraint k JOIN pg_class c ON c.oid = conrelid WHERE {OURS}",
+    f"SELECT conname, pg_get_constraintdef(k.oid) FROM pg_constraint k, pg_class c WHERE c.oid = conrelid AND {OURS}",
     "SELECT enumtypid::regtype::text, enumsortorder, enumlabel FROM pg_enum",
 ]
 
