@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from executor import Executor, ToolContext, ToolError
 from executor.errors import ExecutorError, InvalidRequest
 from executor.testing import ToolCheckFailed
+from executor.testing.crashes import die_at
 
 
 class Bank:
@@ -165,6 +166,14 @@ def test_a_reconciler_that_invents_a_success_is_caught(app, bank, check):
     assert failure(check, "reported a success, but nothing had happened")["crash at claimed"] == ("succeeded", 0)
 
 
+def test_a_reconciler_that_denies_an_effect_is_caught(app, bank, check):
+    @declare(app, bank, "external").reconcile
+    def find(order: int):
+        raise ToolError("No such payment.")
+
+    assert failure(check, "but the effect had happened")["crash at returned"] == ("failed", 1)
+
+
 def test_a_reconciler_that_never_finds_the_effect_is_caught(app, bank, check):
     declare(app, bank, "external").reconcile(lambda order: None)
     assert failure(check, "did not find it") == {"crash at returned": ("unknown", 1)}
@@ -191,7 +200,5 @@ def test_a_check_that_could_prove_nothing_says_why(app, bank, check):
 
 
 def test_a_process_that_ends_before_its_point_is_not_taken_for_a_crash():
-    from executor.testing.crashes import die_at
-
     with pytest.raises(ExecutorError, match="never reached the point 'claimed'"):
         die_at("claimed", lambda: None, 10)
