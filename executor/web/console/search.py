@@ -1,0 +1,76 @@
+"""All calls, newest first. The search and the filters live in the address, so a view can be shared."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from fastapi import Response
+
+from executor.calls import Outcome
+from executor.client import Page
+from executor.engine.searches import Filters
+from executor.errors import InvalidRequest
+from executor.web.console.visits import Visit
+
+PAGE = 50
+
+_NOTHING = Page[Outcome]([], None)
+
+
+def page(visit: Visit) -> Response:
+    try:
+        found, matched = _search(visit)
+    except InvalidRequest as error:
+        return visit.page("calls", 422, calls=[], cursor=None, matched=None, problem=error.message)
+    return visit.page("calls", calls=found.items, cursor=found.cursor, matched=matched)
+
+
+def _search(visit: Visit) -> tuple[Page[Outcome], str | None]:
+    filters = Filters(
+        status=[status for status in visit.request.query_params.getlist("status") if status],
+        tool=visit.asked("tool") or None,
+        principal=visit.asked("principal") or None,
+        tenant=visit.asked("tenant") or None,
+        since=_time(visit, "since"),
+        until=_time(visit, "until"),
+    )
+    for meaning, searched in _meanings(visit.asked("q")):
+        if found := _matching_all(visit, filters, searched, visit.scope):
+            return found, meaning
+    return _NOTHING, None
+
+
+def _meanings(text: str) -> list[tuple[str | None, Filters]]:
+    """What the search box may hold. Each has an index; the first that finds a call is taken."""
+    if not text:
+        return [(None, {})]
+    name, equals, value = (part.strip() for part in text.partition("="))
+    label: list[tuple[str | None, Filters]] = [("label", {"labels": {name: value}})] if name and equals else []
+    return [
+        ("reference", {"reference": text}),
+        ("request ID", {"request_id": text}),
+        *label,
+        ("tool", {"tool": text}),
+        ("principal", {"principal": text}),
+    ]
+
+
+def _matching_all(visit: Visit, *parts: Mapping[str, Any]) -> Page[Outcome] | None:
+    """Two values for one field match nothing, so no filter can replace the visitor's scope."""
+    merged: dict[str, Any] = {}
+    for part in parts:
+        for name, value in part.items():
+            if value and merged.setdefault(name, value) != value:
+                return None
+    found = visit.app.page(cursor=visit.asked("cursor") or None, limit=PAGE, newest_first=True, **merged)
+    return found if found.items else None
+
+
+def _time(visit: Visit, name: str) -> datetime | None:
+    if not (text := visit.asked(name)):
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise InvalidRequest(f"{name} is not a time. Write one such as 2026-03-01T14:30, in UTC.") from None

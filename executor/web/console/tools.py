@@ -1,0 +1,13 @@
+"""The tools, and the workers that are alive to run them."""
+
+from fastapi import Response
+
+from executor.ledger import workers
+from executor.web.console.visits import Visit
+
+
+def page(visit: Visit) -> Response:
+    tools = sorted(visit.app.listings(principal=visit.scope.get("principal")), key=lambda tool: tool.name)
+    live = [worker for worker in workers.known(visit.app.engine.database.run) if worker.live]
+    served = {tool["name"] for worker in live for tool in worker.tools if tool["queue"] in worker.queues}
+    return visit.page("tools", tools=tools, workers=live, served=served)
