@@ -44,7 +44,7 @@ def list_(
         most = limit or _SCREENFUL
         rows = [views.call_row(outcome) for outcome in client.outcomes(limit=most + 1, newest_first=True, **where)]
         if rows:
-            terminal.table(views.CALL_HEADINGS, rows[:most])
+            terminal.table(views.CALL_HEADINGS, rows[:most], spare=3)
         else:
             terminal.say("No call matches.")
         if len(rows) > most:

@@ -49,9 +49,17 @@ def demo(
 def _tell(number: int, scene: "Scene") -> None:
     terminal.say()
     terminal.say(Styled(f"{number}. {scene.title}", "bold"))
-    for who, *words in scene.lines:
-        spoken = (views.status(word) if isinstance(word, Status) else word for word in words)
-        terminal.say("   ", Styled(f"{who:<10}", "dim"), *spoken)
+    spoken = [
+        _line(who, [views.status(word) if isinstance(word, Status) else word for word in words])
+        for who, *words in scene.lines
+    ]
+    terminal.table(["", ""], spoken, headed=False)
     if scene.trail:
+        terminal.say()
         views.show_trail(scene.trail)
-    terminal.say("   ", Styled(f"{'checked':<10}{scene.checked}", "green"))
+        terminal.say()
+    terminal.table(["", ""], [_line("checked", Styled(scene.checked, "green"))], headed=False)
+
+
+def _line(who: str, words: object) -> list[object]:
+    return [Styled(f"   {who:<8}", "dim"), words]

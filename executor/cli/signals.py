@@ -10,7 +10,7 @@ def drain_on_signal(stop: Callable[[], None]) -> None:
     """The first SIGTERM or SIGINT calls `stop`. The second exits at once, as a crash would."""
 
     def drain(_number: int, _: FrameType | None) -> None:
-        exit_on_signal()
+        _exit_on_signal()
         stop()
 
     _handle(drain)
@@ -25,7 +25,7 @@ def interrupt_on_signal() -> None:
     drain_on_signal(interrupt)
 
 
-def exit_on_signal() -> None:
+def _exit_on_signal() -> None:
     _handle(lambda number, _: os._exit(128 + number))
 
 

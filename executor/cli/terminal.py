@@ -64,9 +64,7 @@ def note(*lines: str) -> None:
 
 def say(*parts: object) -> None:
     """One line of output."""
-    from rich.text import Text
-
-    _console().print(Text.assemble(*map(_text, parts)), soft_wrap=True)
+    _console().print(_text(list(parts)), soft_wrap=True)
 
 
 def print_json(value: Any) -> None:
@@ -82,16 +80,20 @@ def print_json_list(items: Iterable[Any]) -> None:
     print("[]" if separator == "[" else "\n]", file=output(), flush=True)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, headed: bool = True) -> None:
-    """The first column is never wrapped: it holds the name that people copy."""
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, headed: bool = True, spare: int = 0) -> None:
+    """The first column, which people copy, never wraps. The last `spare` are left out if they would not fit."""
     from rich.table import Table
 
+    console, cells = _console(), [list(map(_text, row)) for row in rows]
+    widths = [max(len(name), *(row[place].cell_len for row in cells), 0) + 2 for place, name in enumerate(headings)]
+    kept = len(headings)
+    while kept > len(headings) - spare and sum(widths[:kept]) - 2 > console.width:
+        kept -= 1
     grid = Table(box=None, pad_edge=False, show_header=headed, header_style="bold")
-    for position, heading in enumerate(headings):
+    for position, heading in enumerate(headings[:kept]):
         grid.add_column(heading, no_wrap=position == 0, overflow="fold")
-    for row in rows:
-        grid.add_row(*map(_text, row))
-    console = _console()
+    for row in cells:
+        grid.add_row(*row[:kept])
     with console.capture() as drawn:
         console.print(grid)
     print(*map(str.rstrip, drawn.get().splitlines()), sep="\n", file=output(), flush=True)
@@ -122,6 +124,8 @@ def progress(doing: str, total: int | None = None, *, beside_output: bool = Fals
 def _text(value: object) -> "Text":
     from rich.text import Text
 
+    if isinstance(value, list):
+        return Text.assemble(*map(_text, value))
     return Text(plain(value.value), value.style) if isinstance(value, Styled) else Text(plain(value))
 
 

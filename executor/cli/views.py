@@ -12,7 +12,7 @@ from executor.cli.terminal import Styled, compact, shorten
 if TYPE_CHECKING:
     from executor import Client
 
-CALL_HEADINGS = ("Reference", "Status", "Tool", "Principal", "Request", "Created")
+CALL_HEADINGS = ("Reference", "Status", "Tool", "Principal", "Created", "Request")
 
 _MOST_RULES = 10
 _COLOURS = {Status.SUCCEEDED: "green", Status.DUPLICATE: "cyan", Status.UNKNOWN: "bold magenta"}
@@ -33,8 +33,8 @@ def show_turn(outcomes: Sequence[Outcome]) -> None:
 
 
 def call_row(outcome: Outcome) -> list[object]:
-    names = (shorten(name, 40) for name in (outcome.tool, outcome.principal, outcome.request_id))
-    return [outcome.reference, status(outcome.status), *names, outcome.created_at]
+    tool, principal, request = (shorten(name, 40) for name in (outcome.tool, outcome.principal, outcome.request_id))
+    return [outcome.reference, status(outcome.status), tool, principal, outcome.created_at, request]
 
 
 def show_call(outcome: Outcome, rule: str | None) -> None:
@@ -64,8 +64,8 @@ def show_call(outcome: Outcome, rule: str | None) -> None:
 
 def show_trail(events: Iterable[Event]) -> None:
     terminal.table(
-        ["Time", "Event", "Status", "Actor", "Detail"],
-        ((event.at, event.kind, status(event.status), event.actor, _detail(event)) for event in events),
+        ["Time", "Event", "Status", "Detail"],
+        ((event.at, event.kind, status(event.status), _detail(event)) for event in events),
     )
 
 
@@ -114,4 +114,4 @@ def _answer(outcome: Outcome) -> dict[str, str]:
 def _detail(event: Event) -> str:
     attempt = f"attempt {event.attempt}" if event.attempt else None
     rule = f"rule {event.rule_id}: {event.rule}" if event.rule else None
-    return "; ".join(filter(None, (attempt, event.code, event.reason, rule)))
+    return "; ".join(filter(None, (event.actor and f"by {event.actor}", attempt, event.code, event.reason, rule)))
