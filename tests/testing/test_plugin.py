@@ -21,7 +21,8 @@ def run_pytest(tmp_path):
     def run(source, *options, **variables):
         (tmp_path / "test_it.py").write_text(source)
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("EXECUTOR_", "PYTEST_"))}
-        command = [sys.executable, "-m", "pytest", "-q", *options]
+        # Ours alone, by its entry point's name: other installed plugins load libraries of their own.
+        command = [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload", "-p", "executor", *options]
         return subprocess.run(command, cwd=tmp_path, env=inherited | variables, capture_output=True, text=True).stdout
 
     return run
