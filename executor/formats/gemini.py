@@ -90,7 +90,7 @@ def _read_one_of(candidates: list[list[JsonObject]], draft: Draft) -> Proposal:
         output.append(draft.copy({**part, "functionCall": {**call, "args": None}}))
         kept = output[-1]["functionCall"]
         # Gemini pairs results with calls by order, and is sent no ID that it did not give.
-        holder = kept if as_id(kept.get("id")).strip() else {}
+        holder = kept if as_id(call.get("id")).strip() else {}
         kept["args"] = draft.object_call(holder, "id", call.get("name"), call.get("args"))
         if "args" not in call:
             del kept["args"]

@@ -92,6 +92,7 @@ def test_bare_messages_lists_and_lone_items_are_read(format):
         ({"choices": []}, "incomplete_response"),
         ({"error": {"type": "overloaded_error"}}, "provider_error"),
         ({"choices": "many"}, "malformed_response"),
+        ({"functionCall": {"id": float("nan")}}, "malformed_response"),
         (whole("chat", ("a\0", "pay", "{}")), "malformed_response"),
         ([whole("chat", PAY), whole("chat", LOOK)], "ambiguous_response"),
         ({"choices": [{"message": {"role": "assistant", **whole("chat", PAY)}}]}, "ambiguous_response"),
