@@ -1,0 +1,1 @@
+"""The measurements that have no peer. Each compares us with ourselves, with an ideal, or with the bare tool."""
