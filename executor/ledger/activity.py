@@ -1,4 +1,4 @@
-"""What the overview shows. Every statement reads a bounded number of rows, however many calls are stored."""
+"""The console's figures. No statement here reads more rows because more settled calls are stored."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -11,12 +11,13 @@ import sqlalchemy as sa
 
 from executor.calls import OPEN, Status
 from executor.ledger.database import Database
-from executor.ledger.queries import position_at
+from executor.ledger.queries import Filter, position_at
 
 NEWEST = 5000  # calls that are read one by one; older ones are sampled
 PROBES = 5000
 RARE = 500  # a status with fewer calls than this is counted in full, since a sample would miss them
 MOST_WAITING = 999
+SEARCHED = 5000
 
 _Row = sa.Row[*tuple[Any, ...]]
 
@@ -102,6 +103,39 @@ def waiting(database: Database, *, principal: str | None = None, tenant: str | N
         query = sa.text(f"SELECT {', '.join(counts)}")
         approvals, unknowns = connection.execute(query, {"principal": principal, "tenant": tenant}).one()
     return Counter({Status.AWAITING_APPROVAL: approvals, Status.UNKNOWN: unknowns})
+
+
+def horizon(database: Database, where: Filter) -> datetime | None:
+    """How far back one search may go, or None for all the way.
+
+    Each filter has an index, but filters that are all common and seldom meet would read every call of one of them.
+    The horizon takes in `SEARCHED` calls of the rarest.
+    """
+    indexed = {"tool": where.tool, "principal": where.principal, "tenant": where.tenant}
+    indexed = {column: value for column, value in indexed.items() if value}
+    if len(indexed) + bool(where.status) < 2 or where.reference or where.request_id or where.labels:
+        return None
+    if where.status and OPEN.issuperset(where.status):
+        return None
+    if len(where.status) == 1 and where.status[0] is not Status.SUCCEEDED:
+        indexed["status"] = where.status[0].value
+    reached = []
+    with _by_index(database) as connection:
+        high = 2**63 - 1
+        if where.until:
+            high = connection.scalars(sa.select(position_at("calls", "seq", "created_at", where.until, -1))).one()
+        for column, value in indexed.items():
+            query = f"""SELECT created_at FROM executor.calls WHERE seq = (
+                SELECT seq FROM executor.calls
+                WHERE {column} >= :value AND ({column}, seq) <= (:value, :high)
+                    {"AND code IS NOT NULL" if column == "status" else ""}
+                ORDER BY {column} DESC, seq DESC OFFSET :most LIMIT 1)"""
+            moment = connection.scalar(sa.text(query), {"value": value, "high": high, "most": SEARCHED})
+            if moment is None or (where.since and moment <= where.since):
+                return None
+            reached.append(moment)
+    earliest: datetime = min(reached).astimezone(UTC).replace(second=0, microsecond=0)
+    return None if where.since and earliest <= where.since else earliest
 
 
 @contextmanager

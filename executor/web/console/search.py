@@ -1,31 +1,35 @@
 """All calls, newest first. The search and the filters live in the address, so a view can be shared."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastapi import Response
 
 from executor.calls import Outcome
-from executor.client import Page
-from executor.engine.searches import Filters
+from executor.engine.searches import Filters, read_filter
 from executor.errors import InvalidRequest
+from executor.ledger import activity
 from executor.web.console.visits import Visit
 
 PAGE = 50
 
-_NOTHING = Page[Outcome]([], None)
+
+class Found(NamedTuple):
+    calls: Sequence[Outcome] = ()
+    cursor: str | None = None
+    matched: str | None = None  # what the search box turned out to hold
+    horizon: datetime | None = None  # calls before this were not searched
 
 
 def page(visit: Visit) -> Response:
     try:
-        found, matched = _search(visit)
+        return visit.page("calls", **_search(visit)._asdict())
     except InvalidRequest as error:
-        return visit.page("calls", 422, calls=[], cursor=None, matched=None, problem=error.message)
-    return visit.page("calls", calls=found.items, cursor=found.cursor, matched=matched)
+        return visit.page("calls", 422, problem=error.message, **Found()._asdict())
 
 
-def _search(visit: Visit) -> tuple[Page[Outcome], str | None]:
+def _search(visit: Visit) -> Found:
     filters = Filters(
         status=[status for status in visit.request.query_params.getlist("status") if status],
         tool=visit.asked("tool") or None,
@@ -34,10 +38,13 @@ def _search(visit: Visit) -> tuple[Page[Outcome], str | None]:
         since=_time(visit, "since"),
         until=_time(visit, "until"),
     )
+    horizons = []
     for meaning, searched in _meanings(visit.asked("q")):
-        if found := _matching_all(visit, filters, searched, visit.scope):
-            return found, meaning
-    return _NOTHING, None
+        found = _matching_all(visit, filters, searched, visit.scope)
+        if found.calls:
+            return found._replace(matched=meaning)
+        horizons.append(found.horizon)
+    return Found(horizon=max(filter(None, horizons), default=None))
 
 
 def _meanings(text: str) -> list[tuple[str | None, Filters]]:
@@ -55,15 +62,18 @@ def _meanings(text: str) -> list[tuple[str | None, Filters]]:
     ]
 
 
-def _matching_all(visit: Visit, *parts: Mapping[str, Any]) -> Page[Outcome] | None:
+def _matching_all(visit: Visit, *parts: Mapping[str, Any]) -> Found:
     """Two values for one field match nothing, so no filter can replace the visitor's scope."""
     merged: dict[str, Any] = {}
     for part in parts:
         for name, value in part.items():
             if value and merged.setdefault(name, value) != value:
-                return None
+                return Found()
+    engine = visit.app.engine
+    if horizon := activity.horizon(engine.database, read_filter(engine, merged)):
+        merged["since"] = horizon
     found = visit.app.page(cursor=visit.asked("cursor") or None, limit=PAGE, newest_first=True, **merged)
-    return found if found.items else None
+    return Found(found.items, found.cursor, horizon=horizon)
 
 
 def _time(visit: Visit, name: str) -> datetime | None:

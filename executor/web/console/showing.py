@@ -29,13 +29,16 @@ def prose(text: str) -> Markup:
     return Markup("<br>").join(map(visible, re.split(r"\r?\n", text)))
 
 
+def characters(value: Any) -> int:
+    return len(_encode(value))
+
+
 class Shown:
     """A JSON value, whole. Strings keep their quotes and escapes, so none can pass for a number or another field."""
 
     def __init__(self, value: Any) -> None:
         self.has_hidden = self.has_redacted = False
         self.lines = 0
-        self.text = _encode(value)
         if isinstance(value, dict) and value:
             rows = (f"<dt>{self._name(name)}</dt><dd>{self._value(item, 0)}</dd>" for name, item in value.items())
             self.html = Markup(f'<dl class="data">{"".join(rows)}</dl>')

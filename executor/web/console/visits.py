@@ -27,7 +27,12 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= {"prose": showing.prose, "shown": showing.Shown, **phrases.FILTERS}
+_templates.filters |= {
+    "characters": showing.characters,
+    "prose": showing.prose,
+    "shown": showing.Shown,
+    **phrases.FILTERS,
+}
 _templates.globals |= {"statuses": list(Status), "most_waiting": activity.MOST_WAITING}
 
 
