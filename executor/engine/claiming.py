@@ -45,6 +45,8 @@ def _claim(engine: Engine, waiting: dict[str, Candidate], caller: Caller) -> lis
                 candidate = waiting.pop(record.ref)
                 candidate.slot.renewed_at = began
                 attempts.start(engine, candidate.slot, record, candidate.plan, caller)
+            elif record.token == waiting[record.ref].plan.stamp:  # claimed, but taken back before we heard of it
+                give_back(engine, waiting.pop(record.ref).slot, record.token)
 
     began = time.monotonic()
     results = engine.changes.make(moves)

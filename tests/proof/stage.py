@@ -62,8 +62,8 @@ class Stage(ExitStack):
         """Its status, its effects, and how often its tool was started."""
         return outcome.status, self.effects(outcome.arguments["job"]), self.far.ask("started", outcome.reference)
 
-    def await_status(self, reference, *statuses):
-        wait_until(lambda: self.client.outcome(reference).status in statuses, what=f"one of {statuses}")
+    def await_status(self, reference, status, seconds=30):
+        wait_until(lambda: self.client.outcome(reference).status == status, seconds, status)
         return self.client.outcome(reference)
 
 

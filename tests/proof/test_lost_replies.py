@@ -5,6 +5,8 @@ from contextlib import closing
 
 import pytest
 
+from executor import Status
+from executor.engine import recovery
 from executor.errors import DatabaseUnavailable
 from executor.ledger import database
 from tests.proof.expected import UNHARMED
@@ -103,6 +105,26 @@ def test_execute_that_cannot_learn_of_its_admission_is_safe_to_repeat(stage, pro
     [outcome] = app.execute(**request(effect), timeout=20).outcomes
 
     assert stage.story(outcome) == UNHARMED[effect]
+
+
+@pytest.mark.parametrize("budget", [False, True], ids=["plain", "under a budget"])
+def test_a_claim_that_was_taken_back_meanwhile_is_known_not_to_have_started(
+    stage, proxy, app, start_worker, monkeypatch, budget
+):
+    if budget:
+        stage.client.policy.add(principal="*", tool="*", decision="allow", limit=2, per="1h")
+    monkeypatch.setattr(database, "_PATIENCE", 30)
+    start_worker(app)
+    proxy.lose_reply(CLAIM, then_away=True)
+    [reference] = stage.client.submit(**request("external")).references
+    assert proxy.lost.wait(20)
+    stage.pass_a_lease()
+    recovery.sweep(stage.client.engine, Status.RUNNING)
+    assert stage.client.outcome(reference).status == "unknown"
+
+    proxy.away = False
+
+    assert stage.story(stage.await_status(reference, "failed", seconds=10)) == ("failed", 0, 0)
 
 
 def kinds(stage, outcome):
