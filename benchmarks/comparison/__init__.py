@@ -1,0 +1,1 @@
+"""This project, DBOS and plain Celery through the same mishaps, with the chaos benchmark's far side as the judge."""
