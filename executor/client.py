@@ -90,9 +90,12 @@ class Client:
         """Let started calls finish, and disconnect. A later use connects again."""
         with self._lock:
             engine, self._engine = self._engine, None
-        if engine:
-            engine.close()
-            self._publisher.close()
+            if engine is None:
+                return
+            publisher = self._publisher
+            self._forgotten.detach()
+        engine.close()
+        publisher.close()
 
     def __enter__(self) -> Self:
         return self
@@ -253,8 +256,8 @@ class Client:
                 self._publisher = Publisher(settings.broker_url, lambda: database.url)
                 self._engine = Engine(settings, database, self._tools, self._publisher.publish)
                 # The listener's and the publisher's threads would keep a forgotten client's connections open for good.
-                forgotten = weakref.finalize(self, _let_go, weakref.ref(self._engine), self._publisher, os.getpid())
-                forgotten.atexit = False
+                self._forgotten = weakref.finalize(self, _let_go, self._engine, self._publisher, os.getpid())
+                self._forgotten.atexit = False
             return self._engine
 
 
@@ -269,9 +272,10 @@ _clients: weakref.WeakSet[Client] = weakref.WeakSet()
 _inherited: list[Engine | None] = []
 
 
-def _let_go(reference: weakref.ref[Engine], publisher: Publisher, pid: int) -> None:
-    if pid == os.getpid() and (engine := reference()):
+def _let_go(engine: Engine, publisher: Publisher, pid: int) -> None:
+    if pid == os.getpid():
         engine.stop_listening()
+        engine.database.let_go()
         publisher.close(wait=False)
 
 

@@ -1,14 +1,18 @@
 """What a pending call waits behind: another call, a `serialize_by` value, or its tool's cap."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from executor import keys
-from executor.calls import Status
+from executor.calls import OPEN, Status
 from executor.ledger import lookups
 from executor.ledger.database import Run
 from executor.ledger.records import Record
+from executor.tools import Tool
 
+# Calls that wait for one of these stand in a line, and are woken one at a time.
 _SERIAL = "serial "
+_CAP = "tool "
 
 
 def serial_name(serial: str) -> str:
@@ -16,7 +20,27 @@ def serial_name(serial: str) -> str:
 
 
 def cap_name(tool: str) -> str:
-    return "tool " + tool
+    return _CAP + tool
+
+
+def is_line(name: str | None) -> bool:
+    return name is not None and name.startswith((_SERIAL, _CAP))
+
+
+def openings(run: Run, names: Collection[str], tools: Mapping[str, Tool[Any, Any]]) -> dict[str, int | None]:
+    """How many of the calls that wait for each name could go ahead now. None is all of them."""
+    found: dict[str, int | None] = {}
+    if refs := [name for name in names if not is_line(name)]:
+        found |= {ref: None for ref, status in lookups.statuses(run, refs) if status not in OPEN}
+    if serials := [name.removeprefix(_SERIAL) for name in names if name.startswith(_SERIAL)]:
+        found |= {serial_name(serial): 1 for serial in serials - lookups.serial_holders(run, serials).keys()}
+    for name in names:
+        if name.startswith(_CAP) and (tool := tools.get(name.removeprefix(_CAP))):
+            if tool.max_concurrency is None:
+                found[name] = None
+            elif (room := tool.max_concurrency - lookups.count_running(run, tool.name)) > 0:
+                found[name] = room
+    return found
 
 
 def blocker(run: Run, record: Record, known: Mapping[str, Record]) -> Record | None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from executor.calls import Effect, JsonObject, Status
-from executor.engine import endings
+from executor.engine import blockers, endings
 from executor.engine.catalog import Catalog
 from executor.engine.plans import Plan
 from executor.engine.slots import Slot
@@ -76,8 +76,10 @@ def decided_terms(record: Record, plan: Plan) -> JsonObject:
 
 
 def wait(record: Record, settings: Settings, name: str | None) -> Delay:
-    """Look again soon at first, and more seldom as the wait grows. Most waits are ended sooner by a wake-up."""
+    """Look again more seldom as the wait grows. A line may be long, so its calls rely on being woken."""
     age = (record.read_at - record.created_at).total_seconds()
+    if blockers.is_line(name):
+        return Delay(record, max(4 * age, 10 * settings.lease_seconds), name)
     return Delay(record, min(max(age / 2, _SOONEST_LOOK), settings.lease_seconds), name)
 
 

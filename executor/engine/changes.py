@@ -1,6 +1,7 @@
 """Making moves, many to a statement, and telling everyone whom they concern."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 
 from executor.calls import OPEN, Status
@@ -11,7 +12,7 @@ from executor.engine.catalog import Catalog
 from executor.engine.threads import Threads
 from executor.engine.watchers import Watchers
 from executor.errors import DatabaseUnavailable
-from executor.ledger import doorbell, lookups, scheduling
+from executor.ledger import doorbell, scheduling
 from executor.ledger.database import Database
 from executor.ledger.records import Record
 from executor.ledger.scheduling import Delay
@@ -41,13 +42,14 @@ class Changes:
     def delay(self, delays: Sequence[Delay]) -> None:
         if not delays:
             return
-        run = self._database.run
-        scheduling.delay_if_unchanged(run, delays)
+        scheduling.delay_if_unchanged(self._database.run, delays)
         self._watchers.tell(delay.record._replace(waiting_for=delay.waiting_for) for delay in delays)
         self.call_workers((delay.queue, delay.record.ref) for delay in delays if delay.queue)
         # A blocker that ended before this commit woke nobody. One that ends after it will.
-        if names := [name for name in {delay.waiting_for for delay in delays} if name]:
-            self._wake({ref: None for ref, status in lookups.statuses(run, names) if status not in OPEN})
+        self.wake_unblocked({delay.waiting_for for delay in delays if delay.waiting_for})
+
+    def wake_unblocked(self, names: Collection[str]) -> None:
+        self._wake(blockers.openings(self._database.run, names, self._catalog.tools))
 
     def note(self, moves: Sequence[Move], results: Sequence[Moved]) -> None:
         """Tell this process. Quick, and with no statement."""
@@ -74,7 +76,8 @@ class Changes:
     def spread(self, results: Sequence[Moved]) -> None:
         """Tell other processes, and wake the calls that waited. If this is lost, they find out by looking."""
         changed = []
-        waking: dict[str, int | None] = {}
+        ended: dict[str, int | None] = {}
+        lines: Counter[str] = Counter()
         for won, record, before in results:
             if not won or record.status == Status.RUNNING:
                 continue
@@ -84,17 +87,18 @@ class Changes:
             else:
                 changed.append(record.ref)
             if record.ordering and record.status not in OPEN:
-                waking[record.ref] = None
+                ended[record.ref] = None
             if before.serial and not record.serial:
-                waking[blockers.serial_name(before.serial)] = 1 if before.status == Status.RUNNING else None
+                lines[blockers.serial_name(before.serial)] += 1
+            if before.waiting_for and blockers.is_line(before.waiting_for):
+                lines[before.waiting_for] += 1
             tool = self._catalog.tools.get(record.tool)
             if tool and tool.max_concurrency and before.status == Status.RUNNING:
-                name = blockers.cap_name(tool.name)
-                waking[name] = (waking.get(name) or 0) + 1
+                lines[blockers.cap_name(tool.name)] += 1
         if self.offer_work:
             self.call_waiters(changed)
         with suppress(DatabaseUnavailable):
-            self._wake(waking)
+            self._wake({**ended, **lines})
 
     def call_waiters(self, refs: Sequence[str]) -> None:
         if refs:

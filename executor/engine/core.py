@@ -9,6 +9,7 @@ from executor.engine.batching import ITEM_WEIGHT, Batcher
 from executor.engine.catalog import Catalog
 from executor.engine.changes import Changes, Publish
 from executor.engine.keeper import Keeper
+from executor.engine.order import TurnOrder
 from executor.engine.replays import Replays
 from executor.engine.rulebook import Rulebook
 from executor.engine.slots import Slots
@@ -35,6 +36,7 @@ class Engine:
         self.errands = Threads("executor-errand", _ERRAND_THREADS)  # blocking steps of `async` callers
         self.catalog = Catalog(settings, database, tools)
         self.rulebook = Rulebook(database)
+        self.turn_order = TurnOrder(database, self.catalog)
         self.watchers = Watchers()
         self.slots = Slots(settings)
         self.keeper = Keeper(database, self.threads, self.slots, settings.lease_seconds)

@@ -79,6 +79,7 @@ class Duties:
         if time.monotonic() >= self._slow_round_at:
             recovery.sweep(engine, Status.AWAITING_APPROVAL)
             recovery.sweep(engine, Status.PENDING)
+            engine.changes.wake_unblocked(scheduling.lines(engine.database.run))  # a crash can lose a wake-up
             self._adopt()
             self._slow_round_at = time.monotonic() + min(lease / 2, 5)
 

@@ -24,7 +24,7 @@ async def wait(
     engine: Engine, caller: Caller, records: Sequence[Record], timeout: float, seen_at: float = 0
 ) -> list[Record]:
     """Wait for calls that others run. `seen_at` is when they were submitted, if they have not been read since."""
-    if not any(record.status in OPEN or record.status == Status.UNKNOWN for record in records):
+    if not any(map(_may_change, records)):
         return list(records)
     watch = engine.watchers.add([record.ref for record in records])
     try:
@@ -45,7 +45,7 @@ async def follow(
     while True:
         pause, done = _LATEST_LOOK, False
         with suppress(DatabaseUnavailable):
-            if watch.stale:
+            while watch.stale or watch.named:
                 await _look(engine, caller, watch, refs, driver)
             records = [watch.records[ref] for ref in refs]
             if driver and (chores := driver.chores(records)):
@@ -67,12 +67,14 @@ async def follow(
 
 
 async def _look(engine: Engine, caller: Caller, watch: Watch, refs: Sequence[str], driver: Driver | None) -> None:
-    watch.stale = False
-    changeable = [
-        ref for ref in refs if watch.records[ref].status in OPEN or watch.records[ref].status == Status.UNKNOWN
-    ]
+    named = {watch.named.pop() for _ in range(len(watch.named))}
+    everything, watch.stale = watch.stale, False
+    changeable = [ref for ref in refs if (everything or ref in named) and _may_change(watch.records[ref])]
     if changeable:
-        engine.watchers.show(watch, filter(None, await caller.batch(engine.reads, changeable)))
+        found = [record for record in await caller.batch(engine.reads, changeable) if record]
+        engine.watchers.show(watch, found)
+        # Calls that fall in behind it ring for nobody.
+        watch.stale |= not everything and any(record.status == Status.AWAITING_APPROVAL for record in found)
     if driver:
         driver.try_again()
 
@@ -93,3 +95,7 @@ async def _is_done(engine: Engine, caller: Caller, records: Sequence[Record]) ->
 
 def _all_wait_for_people(engine: Engine, records: Sequence[Record], known: dict[str, Record]) -> bool:
     return all(blockers.waits_for_person(engine.database.run, record, known) for record in records)
+
+
+def _may_change(record: Record) -> bool:
+    return record.status in OPEN or record.status == Status.UNKNOWN

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import takewhile
 from typing import NamedTuple
 
-from executor.calls import OPEN, Effect
+from executor.calls import OPEN, Effect, Status
 from executor.engine.answers import went_well
 from executor.engine.catalog import Catalog
+from executor.ledger import lookups
+from executor.ledger.database import Database
 from executor.ledger.records import Record
 
 
@@ -19,6 +22,36 @@ class Place(NamedTuple):
 
 
 FIRST = Place()
+
+_UNSETTLED = OPEN | {Status.UNKNOWN}
+_LONG_TURN = 8
+_MOST_REMEMBERED = 64
+
+
+class TurnOrder:
+    """Reads places from the ledger. It remembers how recent turns began, so that a long one is not read at each step."""
+
+    def __init__(self, database: Database, catalog: Catalog) -> None:
+        self._database = database
+        self._catalog = catalog
+        self._beginnings: dict[str, list[Record]] = {}
+
+    def look_up(self, records: Sequence[Record]) -> dict[str, Place]:
+        asking = {record.ref: record.turn_id for record in records if record.ordering and record.token is None}
+        beginnings = {turn_id: self._beginnings.pop(turn_id, []) for turn_id in set(asking.values()) if turn_id}
+        if not beginnings:
+            return {}
+        if len(self._beginnings) > _MOST_REMEMBERED:
+            self._beginnings.clear()
+        # A call whose place cannot be read has already ended, so any move for it would be refused.
+        found: dict[str, Place] = {}
+        skipping = {turn_id: len(beginning) for turn_id, beginning in beginnings.items()}
+        for turn_id, rest in lookups.turns(self._database.run, skipping, list(asking)).items():
+            turn = beginnings[turn_id] + rest
+            found |= {ref: place for ref, place in places(turn, self._catalog).items() if asking.get(ref) == turn_id}
+            if len(turn) > _LONG_TURN:
+                self._beginnings[turn_id] = list(takewhile(lambda record: record.status not in _UNSETTLED, turn))
+        return found
 
 
 def places(turn: Sequence[Record], catalog: Catalog) -> dict[str, Place]:

@@ -19,7 +19,6 @@ from executor.engine.plans import MissingContext, Plan, make_plan
 from executor.engine.recovery import start_expired
 from executor.engine.slots import Slot
 from executor.errors import DatabaseUnavailable, ExecutorError, InvalidArguments
-from executor.ledger import lookups
 from executor.ledger.records import Record
 from executor.ledger.scheduling import Delay
 from executor.ledger.transitions import Move
@@ -79,7 +78,8 @@ def advance(
 ) -> Progress:
     """Take each pending call as far as it can go now. With `by_queue`, a call goes to its tool's own workers."""
     progress = Progress()
-    places = _places(engine, records, places or {})
+    known = places or {}
+    places = {**known, **engine.turn_order.look_up([record for record in records if record.ref not in known])}
     if any(record.tool not in engine.catalog.tools for record in records):
         engine.catalog.published()
     while records:
@@ -136,19 +136,6 @@ def _raw(record: Record) -> tuple[JsonObject, JsonObject]:
     assert record.raw
     proposed, context = json.loads(record.raw)
     return proposed, context
-
-
-def _places(engine: Engine, records: Sequence[Record], known: Mapping[str, Place]) -> Mapping[str, Place]:
-    turn_ids = {
-        one.turn_id for one in records if one.turn_id and one.ordering and not one.token and one.ref not in known
-    }
-    if not turn_ids:
-        return known
-    found = dict(known)
-    for turn_id, turn in lookups.turns(engine.database.run, turn_ids).items():
-        own = {record.ref for record in turn if record.turn_id == turn_id}
-        found |= {ref: place for ref, place in order.places(turn, engine.catalog).items() if ref in own}
-    return found
 
 
 def _not_ours(engine: Engine, record: Record) -> Move | Delay:

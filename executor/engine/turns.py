@@ -81,7 +81,7 @@ def pick_up(engine: Engine, request: Request) -> Standing:
     latest = queries.latest_of_request(run, request.tenant, request.principal, request.request_id, request.turn)
     if latest is None:
         raise NotFound("No call has that request ID, principal, tenant and turn. Check all four.")
-    records = lookups.turns(run, [latest.turn_id], answers=True).get(latest.turn_id) if latest.turn_id else None
+    records = lookups.turns(run, {latest.turn_id: 0}).get(latest.turn_id) if latest.turn_id else None
     records = records or [latest]
     calls = [
         ProposedCall(

@@ -12,13 +12,14 @@ from executor.ledger.records import Record
 class Watch:
     """One waiter's view of its calls."""
 
-    __slots__ = ("records", "refs", "signal", "stale")
+    __slots__ = ("named", "records", "refs", "signal", "stale")
 
     def __init__(self, refs: Sequence[str]) -> None:
         self.refs = refs
         self.signal = Signal()
         self.records: dict[str, Record] = {}
-        self.stale = False  # something changed elsewhere, so look again
+        self.stale = False  # look at all of them again
+        self.named: set[str] = set()  # look at these, which changed elsewhere
 
     def poke(self) -> None:
         self.stale = True
@@ -73,7 +74,8 @@ class Watchers:
         self.news_at = time.monotonic()
         for ref in list(self._watches) if refs is None else refs:
             for watch in self._watches.get(ref, ()):
-                watch.poke()
+                watch.named.add(ref)
+                watch.signal.send()
 
 
 def _keep_newer(watch: Watch, record: Record) -> None:

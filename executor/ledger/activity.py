@@ -16,7 +16,7 @@ from executor.ledger.queries import Filter, position_at
 NEWEST = 5000  # calls that are read one by one; older ones are sampled
 PROBES = 5000
 RARE = 500  # a status with fewer calls than this is counted in full, since a sample would miss them
-MOST_WAITING = 999
+MOST_WAITING = 99
 SEARCHED = 5000
 
 _Row = sa.Row[*tuple[Any, ...]]

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -23,12 +24,15 @@ _WRITERS = """
     SELECT virtualtransaction FROM pg_locks
     WHERE relation = 'executor.events'::regclass AND mode = 'RowExclusiveLock' AND granted
         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+_SHORT_WALK = 20_000
+_FEW_CALLS = 5000
 _WAIT_FOR_WRITERS = 1.0  # seconds; our writers commit within a statement or two
 
 
 def search(database: Database, where: Filter, *, after: int, through: int | None = None, limit: int) -> list[Event]:
     """Events of the calls that match, oldest first. `since` and `until` apply to the events' own times."""
-    query = _EVENTS.where(e.id > after, *replace(where, since=None, until=None).conditions())
+    of_calls = replace(where, since=None, until=None).conditions()
+    query = _EVENTS.where(e.id > after, *of_calls)
     if where.since:
         query = query.where(e.at >= where.since, e.id > position_at("events", "id", "at", where.since, -1))
     if where.until:
@@ -36,8 +40,23 @@ def search(database: Database, where: Filter, *, after: int, through: int | None
     if through is not None:
         query = query.where(e.id <= through)
     with database.begin() as connection:
+        if of_calls and where.reference is None and through is not None and through - after > _SHORT_WALK:
+            query = _shorten(connection, query, of_calls)
         rows = connection.execute(query.limit(limit))
         return [Event(row[0], row[1], row[2], row[3], row[4] and Status(row[4]), *row[5:]) for row in rows]
+
+
+def _shorten(
+    connection: sa.Connection, query: sa.Select[Any], of_calls: list[sa.ColumnElement[bool]]
+) -> sa.Select[Any]:
+    """Spare a walk through everyone's events: start from the matching calls if they are few, else from the first."""
+    matching = sa.select(c.c.ref, c.c.created_at).where(*of_calls).correlate(None)
+    few = sa.select(sa.func.count()).select_from(matching.limit(_FEW_CALLS).subquery())
+    if (connection.scalar(few) or 0) < _FEW_CALLS:
+        refs = sa.func.array(matching.with_only_columns(c.c.ref).scalar_subquery())
+        return query.where(e.ref == sa.any_(refs)).order_by(None).order_by(e.id + 0)
+    began = connection.execute(matching.order_by(c.c.seq).limit(1)).one().created_at
+    return query.where(e.id > position_at("events", "id", "at", began, -1))
 
 
 def settled_through(database: Database, after: int) -> int:

@@ -44,7 +44,7 @@ _ENGINE_SESSION = f"""
 _TRANSACTION = f"""
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED READ WRITE;
     SELECT {_SYNCHRONOUS.format(local="true")}; SET LOCAL jit = off;
-    SET LOCAL idle_in_transaction_session_timeout = {{idle}}"""
+    SET LOCAL max_parallel_workers_per_gather = 0;    SET LOCAL idle_in_transaction_session_timeout = {{idle}}"""
 
 # Another transaction got in the way. Every statement of ours is safe to run again.
 _RACES = (psycopg.errors.DeadlockDetected, psycopg.errors.UniqueViolation, psycopg.errors.SerializationFailure)
@@ -80,11 +80,11 @@ def transaction_settings(idle_seconds: float) -> str:
 def libpq_url(url: str) -> str:
     """Accept SQLAlchemy's spelling too, and refuse what libpq cannot read without quoting it."""
     url = re.sub(r"^postgres(ql)?(\+\w+)?://", "postgresql://", url.strip())
-    try:
-        if url.startswith("postgresql://") and "@" not in str(conninfo_to_dict(url).get("host", "")):
-            return url
-    except (psycopg.Error, UnicodeError):
-        pass
+    # An unescaped @ or / in a password puts part of it in another field, which libpq's errors would quote.
+    if re.fullmatch(r"postgresql://([^/?@]*@)?[^@?]*(\?.*)?", url):
+        with suppress(psycopg.Error, UnicodeError):
+            if re.fullmatch("[0-9,]*", str(conninfo_to_dict(url).get("port", ""))):
+                return url
     raise ConfigurationError(
         "EXECUTOR_DATABASE_URL is not a PostgreSQL URL. Write postgresql://USER:PASSWORD@HOST/DATABASE, "
         "with any special characters percent-encoded, or `embedded`."
@@ -146,11 +146,15 @@ class Database:
         except (psycopg.Error, sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
             raise self._translate(getattr(error, "orig", error)) from None
 
-    def close(self) -> None:
+    def let_go(self) -> None:
+        """Keep no connection out of the pool, which could otherwise never be collected."""
         self._most_at_hand = 0
         with suppress(IndexError):
             while True:
                 self._at_hand.pop().close()
+
+    def close(self) -> None:
+        self.let_go()
         for engine in (self._engine, self._queries, self.for_tools):
             engine.dispose()
 

@@ -1,6 +1,6 @@
 """What the engine reads: calls by key, calls that are due, and the calls that stand in another's way."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from executor import keys
 from executor.calls import Status
@@ -82,16 +82,24 @@ def member(ref: str, fingerprint: str) -> str:
     return f"{ref} {fingerprint}"
 
 
-def turns(run: Run, turn_ids: Collection[str], *, answers: bool = False) -> dict[str, list[Record]]:
-    """The calls of each turn in their order. A member whose key held another call comes back as its `conflict`."""
+def turns(run: Run, skipping: Mapping[str, int], through: Sequence[str] | None = None) -> dict[str, list[Record]]:
+    """The calls of each turn in their order, less so many at its start. A member whose key held another call comes
+    back as its `conflict`. With `through`, each turn stops at the last of those calls, and payloads are left out.
+    """
     found: dict[str, list[Record]] = {}
     rows = run(
         f"""SELECT t.id, split_part(m.member, ' ', 2), c.*
-            FROM executor.turns t, unnest(t.members) WITH ORDINALITY AS m(member, position), LATERAL (
-                SELECT {WITHOUT_RAW if answers else BARE} FROM executor.calls c
-                WHERE c.ref = split_part(m.member, ' ', 1) OFFSET 0) c
-            WHERE t.id = ANY({_LISTED}) ORDER BY t.id, m.position""",
-        as_json(list(turn_ids)),
+            FROM json_each_text($1::json) AS s JOIN executor.turns t ON t.id = s.key,
+                unnest(t.members[s.value::int + 1 : (
+                    SELECT max(position)::int FROM unnest(t.members) WITH ORDINALITY AS m(member, position)
+                    WHERE $2::json IS NULL
+                        OR split_part(member, ' ', 1) = ANY(ARRAY(SELECT json_array_elements_text($2::json))))
+                ]) WITH ORDINALITY AS m(member, position), LATERAL (
+                    SELECT {WITHOUT_RAW if through is None else BARE} FROM executor.calls c
+                    WHERE c.ref = split_part(m.member, ' ', 1) OFFSET 0) c
+            ORDER BY t.id, m.position""",
+        as_json(skipping),
+        None if through is None else as_json(through),
     )
     for turn_id, fingerprint, *row in rows:
         record = Record._make(row)

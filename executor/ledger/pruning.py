@@ -1,5 +1,7 @@
 """Erasing the payloads of settled calls. Their keys, hashes and intents stay, so none can run again."""
 
+from datetime import timedelta
+
 import sqlalchemy as sa
 
 from executor.calls import OPEN, Status
@@ -21,22 +23,24 @@ _ERASE = sa.text(
 )
 
 
-def _erasable(where: Filter, older_than: float | None) -> list[sa.ColumnElement[bool]]:
+def _erasable(connection: sa.Connection, where: Filter, older_than: float | None) -> list[sa.ColumnElement[bool]]:
     conditions = [*where.conditions(), c.c.status.not_in([*OPEN, Status.UNKNOWN]), c.c.pruned_at.is_(None)]
     if older_than is not None:
-        conditions.append(c.c.finished_at < sa.func.now() - sa.literal(older_than) * sa.text("interval '1s'"))
+        cutoff = connection.execute(sa.select(sa.func.now())).scalar_one() - timedelta(seconds=older_than)
+        conditions += [c.c.finished_at < cutoff, *Filter(until=cutoff).conditions()]  # the second has an index
     return conditions
 
 
 def count(database: Database, where: Filter, older_than: float | None) -> int:
     with database.begin() as connection:
-        return connection.scalar(sa.select(sa.func.count()).select_from(c).where(*_erasable(where, older_than))) or 0
+        conditions = _erasable(connection, where, older_than)
+        return connection.scalar(sa.select(sa.func.count()).select_from(c).where(*conditions)) or 0
 
 
 def erase_batch(database: Database, where: Filter, older_than: float | None, after: int, actor: str) -> list[int]:
     """Erase the next batch in a transaction of its own. Returns the numbers of its calls."""
-    query = sa.select(c.c.seq, c.c.ref).where(c.c.seq > after, *_erasable(where, older_than))
     with database.begin() as connection:
+        query = sa.select(c.c.seq, c.c.ref).where(c.c.seq > after, *_erasable(connection, where, older_than))
         rows = connection.execute(query.order_by(c.c.seq).limit(_BATCH)).all()
         if rows:
             connection.execute(_ERASE, {"refs": [row.ref for row in rows], "actor": actor})

@@ -1,8 +1,9 @@
 """Searching calls. Each filter has an index, and each page starts where the last ended."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -16,6 +17,7 @@ c = calls.alias("c")
 
 # A page holds up to this many calls; each can carry two payloads of a mebibyte.
 PAGE = 100
+_NEAR = 5000
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,14 +95,27 @@ def position_at(table: str, number: str, time: str, moment: datetime, slack_minu
 
 
 def page(database: Database, where: Filter, *, after: int | None, newest_first: bool, limit: int) -> list[Record]:
-    # With a request or a label, their own index is the short way; `+ 0` keeps the planner from walking by age.
-    order = c.c.seq + 0 if where.request_id is not None or where.labels else c.c.seq
-    query = sa.select(sa.text(WITHOUT_RAW)).select_from(c).where(*where.conditions())
-    if after is not None:
-        query = query.where(order < after if newest_first else order > after)
-    with database.begin() as connection:
+    def search(narrowed: Filter, order: sa.ColumnElement[int], *more: sa.ColumnElement[bool]) -> list[Record]:
+        query = sa.select(sa.text(WITHOUT_RAW)).select_from(c).where(*narrowed.conditions(), *more)
+        if after is not None:
+            query = query.where(order < after if newest_first else order > after)
         rows = connection.execute(query.order_by(order.desc() if newest_first else order).limit(limit))
         return [Record._make(row) for row in rows]
+
+    by_own_index = c.c.seq + 0  # keeps the planner from walking through all calls by age
+    with database.begin() as connection:
+        if where.request_id is not None:
+            return search(where, by_own_index)
+        if where.labels:
+            # The label's index gives every match at once, which is too many if it is common. Then the next are near.
+            start = after or sa.select(sa.func.max(calls.c.seq) if newest_first else sa.func.min(calls.c.seq))
+            edge: Any = start if isinstance(start, int) else connection.scalar(start) or 0
+            near = search(where, c.c.seq, c.c.seq >= edge - _NEAR, c.c.seq <= edge + _NEAR)
+            return near if len(near) == limit else search(where, by_own_index)
+        # An index gives the calls of one status in order, but not those of several.
+        each = [replace(where, status=[status]) for status in set(where.status)] or [where]
+        found = [record for one in each for record in search(one, c.c.seq)]
+        return sorted(found, key=lambda record: record.seq, reverse=newest_first)[:limit]
 
 
 def latest_of_request(run: Run, tenant: str | None, principal: str, request_id: str, turn: int | None) -> Record | None:

@@ -49,15 +49,34 @@ def delay_if_unchanged(run: Run, delays: Sequence[Delay]) -> None:
 
 
 def wake(run: Run, counts: Mapping[str, int | None]) -> list[tuple[str, str]]:
-    """Make due the oldest so many calls, or all, that wait for each name. Returns their queues and references."""
+    """Make due the oldest so many calls, or all, that wait for each name. Returns their queues and references.
+
+    A call that waits in a line keeps the line's name, so that it can pass its turn on if it ends without starting.
+    """
     return run(
-        """UPDATE executor.calls SET due_at = clock_timestamp(), ready_at = clock_timestamp(), waiting_for = NULL
+        """UPDATE executor.calls SET due_at = clock_timestamp(), ready_at = clock_timestamp(),
+               waiting_for = CASE WHEN left(waiting_for, 3) <> 'op_' THEN waiting_for END
            WHERE waiting_for IS NOT NULL AND ref = ANY(ARRAY(
                SELECT w.ref FROM json_each_text($1::json) AS n, LATERAL (
-                   SELECT ref FROM executor.calls WHERE waiting_for = n.key ORDER BY seq LIMIT n.value::int) w))
+                   SELECT ref FROM executor.calls
+                   WHERE waiting_for = n.key AND (n.value IS NULL OR due_at > statement_timestamp())
+                   ORDER BY seq LIMIT n.value::int) w))
            RETURNING queue, ref""",
         as_json(counts),
     )
+
+
+def lines(run: Run) -> list[str]:
+    """The names that calls wait for, other than references, which all sort before `p`. One index step a name."""
+    rows = run(
+        """WITH RECURSIVE found AS (
+               SELECT min(waiting_for) AS name FROM executor.calls WHERE waiting_for > 'p'
+               UNION ALL
+               SELECT (SELECT min(waiting_for) FROM executor.calls WHERE waiting_for > found.name)
+               FROM found WHERE name IS NOT NULL)
+           SELECT name FROM found WHERE name IS NOT NULL"""
+    )
+    return [name for (name,) in rows]
 
 
 def adopt(run: Run, queues: Mapping[str, str], served: Collection[str], seconds: float) -> int:

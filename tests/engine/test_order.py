@@ -8,6 +8,7 @@ import pytest
 
 from executor import ToolError
 from tests.support.proposals import chat
+from tests.support.servers import wait_until
 
 
 @pytest.fixture(params=["execute", "submit"])
@@ -136,3 +137,18 @@ def test_serialize_by_stops_at_an_unknown(app, run, log):
 def test_max_concurrency_caps_a_tool(run, log):
     turn = run(*[("capped", {"name": str(n), "seconds": 0.1}) for n in range(8)], ordered=False)
     assert (statuses(turn), most_at_once(log)) == (["succeeded"] * 8, 2)
+
+
+def test_a_line_moves_on_past_calls_that_end_without_starting(app, make_app, log, start_worker):
+    def submit(n):
+        return app.submit(chat(("serial", {"name": n, "account": "x"})), request_id=n, principal="bot")
+
+    patient = make_app(lease_seconds=600)  # so that only a wake-up can move the line in time
+    patient.tool(effect="external", name="serial", serialize_by=("account",))(app.tools["serial"].__wrapped__)
+    start_worker(patient)
+    lost = submit("lost").wait(10)
+    turns = [submit(str(n)).wait(10) for n in range(12)]
+    app.policy.add(principal="*", tool="*", decision="deny", when="args.name != '11'")
+    app.resolve(lost.references[0], status="failed", actor="ops", reason="checked")
+    wait_until(lambda: "-11" in log, 15)
+    assert [app.outcome(turn.references[0]).status for turn in turns[:11]] == ["denied"] * 11

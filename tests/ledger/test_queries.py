@@ -19,11 +19,13 @@ def filled(app):
     for n in range(3):
         response = chat(*[("pay", {"n": k}) for k in range(80)], ("nothing", {}))
         who = {"request_id": f"r{n}", "principal": f"p{n % 2}", "tenant": "t" if n else None}
-        app.execute(response, labels={"batch": str(n)}, ordered=False, **who)
+        app.execute(response, labels={"batch": str(n), "all": "yes"}, ordered=False, **who)
     return app
 
 
-def test_each_filter_pages_through_all_that_match(filled):
+@pytest.mark.parametrize("near", [20, 5000])
+def test_each_filter_pages_through_all_that_match(filled, monkeypatch, near):
+    monkeypatch.setattr("executor.ledger.queries._NEAR", near)
     soon = datetime.now(UTC) + timedelta(hours=1)
     for filters, count in [
         ({}, 243),
@@ -34,6 +36,7 @@ def test_each_filter_pages_through_all_that_match(filled):
         ({"status": "unknown"}, 24),
         ({"status": ["succeeded", "rejected"]}, 219),
         ({"labels": {"batch": "2"}}, 81),
+        ({"labels": {"all": "yes"}}, 243),
         ({"until": soon}, 243),
         ({"since": soon}, 0),
         ({"principal": "p0' OR 1=1 --"}, 0),
@@ -64,6 +67,15 @@ def test_the_feed_waits_for_a_transaction_that_commits_out_of_order(app, databas
         app.submit(chat(("look", {})), request_id="r", principal="p")
         assert list(app.events(after=first.cursor)) == []
     assert [event.kind for event in app.events(after=first.cursor)] == ["slow", "accepted"]
+
+
+@pytest.mark.parametrize("few_calls", [10, 1000])
+def test_a_filtered_feed_is_the_same_by_every_route(filled, monkeypatch, few_calls):
+    expected = [event for event in filled.events() if event.principal == "p1"]
+    monkeypatch.setattr("executor.ledger.audit._SHORT_WALK", 0)
+    monkeypatch.setattr("executor.ledger.audit._FEW_CALLS", few_calls)
+    assert list(filled.events(principal="p1")) == expected
+    assert list(filled.events(principal="p1", after=expected[9].cursor, limit=5)) == expected[10:15]
 
 
 def test_prune_erases_only_settled_calls_that_match(filled):

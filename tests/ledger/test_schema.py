@@ -119,6 +119,9 @@ def test_our_commits_are_synchronous_whatever_the_default(database_url, make_app
     [
         (None, "EXECUTOR_DATABASE_URL is not set"),
         ("mysql://u:planted@localhost/db", "not a PostgreSQL URL"),
+        ("postgresql://u:planted/x@/db?host={tmp}", "not a PostgreSQL URL"),
+        ("postgresql://u:12/planted@/db?host={tmp}", "not a PostgreSQL URL"),
+        ("postgresql://u:x@planted@/db?host={tmp}", "not a PostgreSQL URL"),
         ("postgresql://u:planted@/db?host={tmp}", "Cannot reach the database"),
     ],
 )
