@@ -57,8 +57,8 @@ def test_many_calls_are_estimated_from_a_bounded_sample_and_rare_ones_counted(de
 
 
 def test_the_count_of_waiting_calls_stops_at_its_cap(desk):
-    fill(desk.app, 1500, status="'unknown'")
-    assert "Unknown 999+" in text(desk.person().get("/"))
+    fill(desk.app, 150, status="'unknown'")
+    assert "Unknown 99+" in text(desk.person().get("/"))
 
 
 def test_percentiles_weigh_each_sampled_call():

@@ -4,10 +4,12 @@ import time
 
 import pytest
 
+from executor import Client
 from executor.ledger import activity
 from executor.testing import propose
 from executor.web.console import search
 from tests.web.console.desk import fill, references, text
+from tests.web.service import serving
 
 
 def test_empty_pages_say_what_to_do(desk):
@@ -129,3 +131,10 @@ def test_tools_show_whether_a_worker_is_alive_for_them(bank, desk, start_worker)
         assert time.monotonic() < deadline
         time.sleep(0.05)
     assert "refund external No live worker" in page
+
+
+def test_without_its_database_the_console_says_so_and_names_no_host(make_app, tmp_path):
+    with serving(make_app(Client, database_url=f"postgresql:///ledger?host={tmp_path}")) as service:
+        cookie = {"host": "localhost", "cookie": "executor_session=any"}
+        page = service.client(None).get("/", headers=cookie)
+    assert page.status_code == 503 and "its log says why" in text(page) and str(tmp_path) not in page.text
