@@ -29,7 +29,7 @@ _MOST_REMEMBERED = 64
 
 
 class TurnOrder:
-    """Reads places from the ledger. It remembers how recent turns began, so that a long one is not read at each step."""
+    """Reads places from the ledger. It remembers how recent turns began, so a long one is not read at each step."""
 
     def __init__(self, database: Database, catalog: Catalog) -> None:
         self._database = database
