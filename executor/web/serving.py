@@ -9,6 +9,7 @@ import uvicorn
 
 from executor.client import Client
 from executor.web.listening import listen
+from executor.web.protocol import BoundedProtocol
 from executor.web.server import create_app
 
 _GRACE_SECONDS = 8  # less than Docker's; a request that is cut off after it can be repeated safely
@@ -30,7 +31,7 @@ class Server(uvicorn.Server):
         self._on_ready = on_ready
         config = uvicorn.Config(
             self._api,
-            http="h11",  # it bounds a request's headers, which arrive before any key is checked
+            http=BoundedProtocol,
             ws="none",
             lifespan="on",
             log_config=None,

@@ -1,5 +1,4 @@
 import socket
-from contextlib import suppress
 
 import pytest
 
@@ -47,7 +46,11 @@ def test_an_unexpected_error_reaches_neither_the_reply_nor_the_log(service, monk
     assert "SECRET" not in reply.text + logged
 
 
-def test_endless_headers_are_cut_off(service):
-    with socket.create_connection(service.address, timeout=10) as connection, suppress(ConnectionError):
-        connection.sendall(b"GET /healthz HTTP/1.1\r\nX: " + b"x" * 1_000_000)
-        assert connection.recv(4096).startswith(b"HTTP/1.1 4")
+@pytest.mark.parametrize(
+    "start",
+    [b"GET /", b"GET / HTTP/1.1\r\nX: ", b"POST /v1/turns HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nX: "],
+    ids=["path", "header", "trailer"],
+)
+def test_an_endless_head_is_cut_off(service, start):
+    with socket.create_connection(service.address, timeout=10) as connection, pytest.raises(ConnectionError):
+        connection.sendall(start + b"x" * 50_000_000)

@@ -81,3 +81,14 @@ def test_a_call_and_its_trail_are_those_of_the_python_client(service, shop):
     assert caller.get(f"/v1/calls/{reference}").json() == service.app.outcome(reference).to_dict()
     trail = service.client("viewer").get(f"/v1/calls/{reference}/audit").json()["items"]
     assert trail == [event.to_dict() for event in service.app.audit(reference)]
+
+
+def test_the_ends_of_each_range_are_answered(service, shop):
+    submit(service.client(), *refunds(1))
+    viewer = service.client("viewer")
+    first, last = "0001-01-01T00:00:00%2B23:59", "9999-12-31T23:59:59-23:59"
+    for path in ("/v1/calls", "/v1/events"):
+        assert viewer.get(f"{path}?since={first}&until={last}").json()["items"]
+        for query in (f"since={last}", f"until={first}", f"turn={2**63 - 1}"):
+            assert viewer.get(f"{path}?{query}").json()["items"] == []
+    assert viewer.get(f"/v1/events?after={2**63 - 1}").json()["items"] == []
