@@ -42,7 +42,8 @@ class Admission:
 
 
 @cache
-def _statement(claims: bool, turns: bool) -> str:
+def _statement(claims: bool, turns: bool, many: bool) -> str:
+    """Rows are numbered in the order given, but inserted by key, so that two statements cannot deadlock."""
     copied = _PROPOSAL | TERMS
     inputs = copied | {"status": "executor.status", "due": "float8", "policy": "bigint", "actor": "text"}
     claimed = f"coalesce(r.policy = {CURRENT_POLICY} AND {INTENTS_ARE_FREE}, false)" if claims else "false"
@@ -52,15 +53,17 @@ def _statement(claims: bool, turns: bool) -> str:
             ORDER BY id ON CONFLICT DO NOTHING),"""
     return f"""
         WITH r AS MATERIALIZED (
-            SELECT r.*, {claimed} AS claimed, clock_timestamp() AS now
+            SELECT r.*, {claimed} AS claimed, clock_timestamp() AS now, nextval('executor.calls_seq_seq') AS seq
             FROM ({recordset(", ".join(f"{name} {kind}" for name, kind in inputs.items()))}) r),
         new AS (
             INSERT INTO executor.calls (
-                {", ".join(copied)}, status, token, attempts, due_at, ready_at, created_at, started_at, finished_at)
-            SELECT {", ".join(copied)}, CASE WHEN claimed THEN 'running' ELSE status END,
+                seq, {", ".join(copied)},
+                status, token, attempts, due_at, ready_at, created_at, started_at, finished_at)
+            OVERRIDING SYSTEM VALUE
+            SELECT seq, {", ".join(copied)}, CASE WHEN claimed THEN 'running' ELSE status END,
                 CASE WHEN claimed THEN stamp END, claimed::int, now + due * interval '1s', now, now,
                 CASE WHEN claimed THEN now END, CASE WHEN answer IS NOT NULL THEN now END
-            FROM r ON CONFLICT (ref) DO NOTHING RETURNING *),
+            FROM r {"ORDER BY ref" if many else ""} ON CONFLICT (ref) DO NOTHING RETURNING *),
         {intents} {members if turns else ""}
         audited AS (
             INSERT INTO executor.events (at, kind, ref, status, actor, attempt, code, rule_id)
@@ -90,9 +93,7 @@ def admit(run: Run, admissions: Sequence[Admission]) -> dict[str, Record]:
     found: dict[str, Record] = {}
     # A row that a racing statement committed is neither inserted nor seen by ours, so ask again.
     while rows:
-        # In the order of their keys, so that two statements cannot deadlock.
-        ordered = [rows[ref] for ref in sorted(rows)]
-        for stored in run(_statement(bool(claims), bool(turns)), as_json(ordered), *members):
+        for stored in run(_statement(bool(claims), bool(turns), len(rows) > 1), as_json([*rows.values()]), *members):
             record = found[stored[0]] = Record._make(stored)
             del rows[record.ref]
     return found

@@ -45,6 +45,7 @@ def test_each_filter_pages_through_all_that_match(filled, monkeypatch, near):
         assert len(found) == len(set(found)) == count, filters
         assert [outcome.reference for outcome in filled.outcomes(newest_first=True, **filters)] == found[::-1]
     assert len(list(filled.outcomes(limit=130))) == 130
+    assert [outcome.call_id for outcome in filled.outcomes(request_id="r1")] == [f"call_{n}" for n in range(81)]
 
     async def count_async():
         return len([outcome async for outcome in filled.aoutcomes(principal="p0")])
