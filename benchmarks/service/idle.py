@@ -9,12 +9,12 @@ from benchmarks.service import shop, usage
 from benchmarks.speed import work
 from tests.support.servers import RabbitServer, RedisServer, ServerMissing
 
-SECONDS = max(8 * work.SCALE, 1)
+SECONDS = max(6 * work.SCALE, 1)
 
 
 def watch(name: str, broker_url: str) -> None:
     with shop.queue(broker_url=broker_url) as (_, worker):
-        time.sleep(SECONDS / 5)  # the first calls' messages are still being acknowledged
+        time.sleep(SECONDS / 2)  # its first calls can end before its consumer has started
         before = usage.cpu_seconds(worker.pid)
         time.sleep(SECONDS)
         share = (usage.cpu_seconds(worker.pid) - before) / SECONDS

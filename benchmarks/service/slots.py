@@ -43,8 +43,8 @@ def main() -> None:
         with shop.queue("--concurrency", str(SLOTS)) as (client, _), counting_connections() as counts:
             requests = ours.requests(4000, tool)
             began = time.perf_counter()
-            for request in requests:
-                client.submit(**request)
+            for some in work.batches(requests, SLOTS):  # so that the submitter is not what limits the rate
+                client.submit_many(some)
             work.await_effects()
             rate = len(requests) / (time.perf_counter() - began)
         work.report(

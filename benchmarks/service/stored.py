@@ -84,14 +84,14 @@ class Ledger:
         with psycopg.connect(self.url, autocommit=True) as connection:
             for sweep in range(sized(50)):
                 self.app.submit_many(ours.request([f"lost-{sweep}-{number}"]) for number in range(EXPIRED))
-                connection.execute(
+                claimed = connection.execute(
                     """UPDATE executor.calls SET status = 'running', token = stamp, attempts = 1, max_attempts = 3,
                            effect = 'external', started_at = now(), due_at = now()
                        WHERE status = 'pending' AND due_at IS NOT NULL"""
                 )
                 yield partial(recovery.sweep, self.app.engine, Status.RUNNING)
-                if self.page(status="running"):
-                    raise AssertionError("the sweep left an expired lease")
+                if claimed.rowcount != EXPIRED or self.page(status="running"):
+                    raise AssertionError("the sweep did not recover every lease")
 
     @contextmanager
     def signed_in(self) -> Iterator[None]:
