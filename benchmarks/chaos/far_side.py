@@ -65,18 +65,25 @@ def far_side(directory):
 class _Server(Evidence):
     def __init__(self):
         super().__init__()
-        self._awaited = None
+        self._awaited = set()
 
     def began(self, ref, pid, at):
         super().began(ref, pid, at)
-        if self._awaited and pid in self._awaited[0]:
-            self._awaited[1].set()
+        self._notice("start", pid)
 
-    async def next_start(self, pids, seconds):
-        """Answer as soon as one of these processes starts a tool."""
-        self._awaited = pids, asyncio.Event()
+    def act(self, job, ref, pid, key=None):
+        self._notice("effect", pid)
+        return super().act(job, ref, pid, key)
+
+    async def next_moment(self, moment, pids, seconds):
+        """Answer at the next `start` of a tool, or the next `effect`, in one of these processes."""
+        self._awaited, self._came = {(moment, pid) for pid in pids}, asyncio.Event()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._awaited[1].wait(), seconds)
+            await asyncio.wait_for(self._came.wait(), seconds)
+
+    def _notice(self, moment, pid):
+        if (moment, pid) in self._awaited:
+            self._came.set()
 
     async def converse(self, reader, writer):
         with suppress(ConnectionError):

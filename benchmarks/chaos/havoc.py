@@ -1,4 +1,4 @@
-"""The seeded faults of a run. Each waits for its victim to start a tool, and strikes a moment later."""
+"""The seeded faults of a run. Each strikes just after its victim starts a tool or has an effect."""
 
 import random
 import signal
@@ -15,6 +15,7 @@ _LONGEST_AIM = 1.0
 class Blow(NamedTuple):
     kind: str
     victim: str
+    moment: str
     delay: float
     leases: float  # how long a freeze or an outage lasts
 
@@ -27,6 +28,7 @@ def plan(seed, faults):
         Blow(
             kind,
             dice.choices(list(_VICTIMS), list(_VICTIMS.values()))[0],
+            dice.choice(["start", "effect"]),
             dice.uniform(0, 0.012),
             dice.uniform(1.4, 2) if kind == "freeze" or dice.random() < 0.2 else 0,
         )
@@ -58,9 +60,9 @@ class Havoc:
             time.sleep(0.01)
 
     def strike(self, blow, victim):
-        # The process that only submits runs no tool, so any start will do for it.
+        # The process that only submits runs no tool, so any process will do for it.
         aimed = [victim] if victim and victim.name != "submit" else self._children.values()
-        self._far.ask("next_start", [child.pid for child in aimed], _LONGEST_AIM)
+        self._far.ask("next_moment", blow.moment, [child.pid for child in aimed], _LONGEST_AIM)
         time.sleep(blow.delay)
         pid, began, seconds = victim and victim.pid, time.time(), blow.leases * self._lease
         match blow.kind:

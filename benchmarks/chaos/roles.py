@@ -11,6 +11,7 @@ from executor import Client
 from executor.broker.worker import Worker
 from executor.engine import faults
 from executor.engine.invocations import persist
+from tests.support.servers import wait_until
 
 # Callers move on after this long, and leave the rest of a turn to the workers.
 _PATIENCE_SECONDS = 0.5
@@ -43,6 +44,8 @@ def work(setup):
 
 def submit(setup, lanes):
     client = Client(**setup.settings)
+    # Until a worker has published the tools, a client stores their arguments masked, and the judge needs them.
+    wait_until(lambda: persist(client.listings), 120, "a worker")
 
     def ask(requests):
         turns = persist(lambda: client.submit_many(request.keywords() for request in requests))

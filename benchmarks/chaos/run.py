@@ -15,7 +15,7 @@ from benchmarks.chaos.servers import servers
 from tests.support.servers import wait_until
 
 LEASE_SECONDS = 2
-_THREADS = {"submit": 6, "execute": 12}
+_THREADS = {"submit": 8, "execute": 16}
 _SLICES_AHEAD = 1  # of the slowest caller: few, so that the last faults too find work in flight
 _STILL_SECONDS = 8 * LEASE_SECONDS  # with no change for this long, what is still open is stuck
 

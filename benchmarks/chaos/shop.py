@@ -12,7 +12,7 @@ from sqlalchemy import text
 from executor import Client, Executor, Retry, ToolContext, ToolError
 
 ACCOUNTS = 50
-_LONGEST_PAUSE = 0.015  # before the effect and again after it, so that faults fall on both sides
+_LONGEST_PAUSE = 0.03  # before the effect and again after it, so that faults fall on both sides
 
 
 def install(settings):

@@ -43,8 +43,8 @@ def main():
 
 def measure(contenders):
     with tempfile.TemporaryDirectory(prefix="executor-comparison-") as name:
-        directory = Path(name)
-        with servers(directory, "redis") as running, far_side(directory) as far:
+        directory, broker = Path(name), "redis" if with_celery in contenders else "pgmq"
+        with servers(directory, broker) as running, far_side(directory) as far:
             urls = Urls(running.database_url, running.broker_url)
             cells = [cell for contender in contenders for cell in try_all(contender, directory, far, urls)]
             # Counted last, so that an effect which comes after its answer is counted too.

@@ -60,7 +60,8 @@ class Stage(ExitStack):
 
     def story(self, outcome):
         """Its status, its effects, and how often its tool was started."""
-        return outcome.status, self.effects(outcome.arguments["job"]), self.far.ask("started", outcome.reference)
+        job = int(outcome.request_id.removeprefix("request-"))
+        return outcome.status, self.effects(job), self.far.ask("started", outcome.reference)
 
     def await_status(self, reference, status, seconds=30):
         wait_until(lambda: self.client.outcome(reference).status == status, seconds, status)

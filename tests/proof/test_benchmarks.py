@@ -36,6 +36,7 @@ def test_a_short_chaos_run_keeps_every_promise():
 
 
 def test_the_judge_fails_a_run_with_a_guard_taken_out():
+    """This guard, because its absence shows whatever the timing."""
     status, report = run("benchmarks.chaos", "--calls", "400", "--faults", "0", "--sabotage", "no-intents")
 
     assert status == 1

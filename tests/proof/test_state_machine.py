@@ -158,14 +158,16 @@ class Histories(RuleBasedStateMachine):
         self.model.expire(call)
 
     @precondition(lambda self: self.running)
-    @rule(number=PICK, ending=ENDINGS)
-    def finish(self, number, ending):
+    @rule(number=PICK, ending=ENDINGS, asked_again=st.booleans())
+    def finish(self, number, ending, asked_again):
         attempt, engine = self.running.pop(number % len(self.running))
         call = self.calls[attempt.reference]
         self.seen["late"] += call.status != "running" or attempt.number != call.attempts
         attempt.ending.set_result(ending)
         wait_until(lambda: attempt.reference not in engine.slots.taken)
         self.model.finish(call, attempt.number, ending)
+        if asked_again:
+            self.submit(call.job, further=1)
 
     @having("awaiting_approval")
     @rule(number=PICK)
@@ -233,7 +235,7 @@ class Histories(RuleBasedStateMachine):
 def test_the_engine_follows_the_model(make_app, database_url, effect):
     world, seen = World(make_app, database_url, effect), Counter()
     # No shrinking: the histories are short already, and each try costs real commits.
-    quick = settings(max_examples=40, stateful_step_count=15, phases=[Phase.generate], report_multiple_bugs=False)
+    quick = settings(max_examples=60, stateful_step_count=15, phases=[Phase.generate], report_multiple_bugs=False)
     with world.database:
         run_state_machine_as_test(lambda: Histories(world, seen), settings=quick)
 
