@@ -1,4 +1,4 @@
-"""Times the two guards on every call: the policy's decision and redaction. Needs no database.
+"""Times the two guards on every call: the policy's decision and redaction. In CPU time; needs no database.
 
 python -m benchmarks.guards [--json]
 """
@@ -49,6 +49,12 @@ HOSTILE = {
     "harmless names, read twice": ("\x1b[0m", "code="),
     "colours": ("token=x ", "\x1b[0m"),
     "nested blocks": ("", "token:\n "),
+    "calls": ("", 'pin("a")'),
+    "unclosed calls": ("", "token(1234,"),
+    "table rows": ("|a|token|\n", "|a|b|\n"),
+    "table cells": ("", "|token"),
+    "one-line tables": ("", "key  a\n\n"),
+    "complaints": ("", "a token: is not a "),
     "percent escapes": ("token%3D", "%41"),
 }
 
@@ -89,6 +95,13 @@ def orders(size: int, secret_every: int) -> list[dict[str, object]]:
     return [order(number) for number in range(size // len(json.dumps(order(1), separators=(",", ":"))) + 1)]
 
 
+def mixture(seed: int) -> str:
+    """Return 1 MiB of the hostile pieces in random order, so that many finders wake and none is swamped."""
+    pieces = [piece for pair in HOSTILE.values() for piece in pair if "PRIVATE" not in piece] + [*STEMS, *" \n=:'"]
+    chance = random.Random(seed)
+    return "".join(chance.choices(chance.sample(pieces, len(pieces) // (seed + 1)), k=MIB // 2))[:MIB]
+
+
 def redactions() -> Iterator[Case]:
     redactor = Redactor()
     store = partial(storable, redactor=redactor, limit_bytes=2 * MIB)
@@ -101,21 +114,27 @@ def redactions() -> Iterator[Case]:
     yield "store: 1 MiB of tiny strings, all secrets", 100, partial(store, [f"pin={n}" for n in range(MIB // 12)])
     by_id = {f"ord_{number:020}": number for number in range(MIB // 33)}
     yield "store: 1 MiB of keys, no two alike", 100, partial(store, by_id)
+    prose = "The customer asked for the parcel to be left with a neighbour, and we said yes. " * 1250
+    yield "redact: 100 KB of prose", None, partial(redactor.text, prose)
+    dump = "".join(f"SERVICE_{n}_HOST=db{n}.internal\nSERVICE_{n}_TOKEN={n:032x}\n" for n in range(MIB // 86))
+    yield "redact: 1 MiB of environment, half of it secrets", 100, partial(redactor.text, dump)
     chance = random.Random(1)
     file = base64.urlsafe_b64encode(chance.randbytes(MIB * 3 // 4)).decode()
     yield "redact: 1 MiB of base64", 100, partial(redactor.text, file)
     jumble = "".join(chance.choices([*STEMS, "sk-", "eyJ", "hf_", "AIza", "4242", "-", "_", ".", " "], k=MIB))[:MIB]
     yield "redact: 1 MiB hostile, jumbled names and prefixes", 100, partial(redactor.text, jumble)
+    for seed in range(3):
+        yield f"redact: 1 MiB hostile, mixture {seed + 1}", 100, partial(redactor.text, mixture(seed))
     for name, (start, unit) in HOSTILE.items():
         yield f"redact: 1 MiB hostile, {name}", 100, partial(redactor.text, (start + unit * (MIB // len(unit)))[:MIB])
 
 
 def median_ms(work: Callable[[], object]) -> float:
     def seconds(times: int) -> float:
-        start = time.perf_counter()
+        start = time.thread_time()
         for _ in range(times):
             work()
-        return (time.perf_counter() - start) / times
+        return (time.thread_time() - start) / times
 
     work()
     times = max(1, int(0.02 / seconds(1)))

@@ -4,13 +4,10 @@ Text is never parsed and written again, so all but the secret stays as it was, a
 prose or escaped several times over is read like any other.
 """
 
-import heapq
 import re
 from collections.abc import Callable, Iterator
-from functools import lru_cache
-from operator import attrgetter
 
-from executor.redaction import syntax
+from executor.redaction import prose, stems, syntax
 from executor.redaction.names import HIDDEN, STEMS, Kind
 from executor.redaction.spans import REDACTED, Span
 from executor.redaction.syntax import QUOTE, end_of
@@ -33,26 +30,11 @@ _BEFORE_QUOTE = r"\w{1,20}\(|[bru]|\s{1,80}|(?:[sS]tr|[sS]tring|SecretStr) ?= ?"
 _OPENING = re.compile(rf"([ \t]*+)(?:(?:{_BEFORE_QUOTE})?({QUOTE})|([\[{{(])|([|>][-+]?[\r\n]++))?")
 _AFTER_STRING = re.compile(r"""\s{0,80}(?:[,:]\s{0,80}(?:\\*+["']|[\[{])|[}\])]++(?![^,\s\\"])|\Z)""")
 _COUNT = re.compile(r"""[0-9][0-9,.]{0,12}k?(?!\w)|\{(?:\s*+\\*+["']\w++\\*+["']: ?[0-9]++,?){1,20}+\s*+\}""")
-_WORD_ENDS = r"""(?: [A-Za-z0-9]|[.,]?(?:[\n"'\\]|\Z))"""
-_COMPLAINT = re.compile(
-    r"(?i:is|was|has|must|should|cannot|not|too|please|expired|invalid|missing|required|incorrect|expected|unexpected|"
-    r"field|value|input|string|extra|failed|unable|could|error|connection|permission|context|timeout|signature|"
-    rf"unauthorized|forbidden|malformed|unknown){_WORD_ENDS}"
-)
 _TEST_REPORT = re.compile(r"(?i:pass): (?:Test[A-Z_]|tests?[_/]|[0-9]{1,3}(?![^\s,]))")
-_PROSE = re.compile(rf"(?i:a|an|the|it|no|this|that|you|your|we|use|see|always|never|at|in|to|of|for){_WORD_ENDS}")
-# A token is never a short word, and a secret that is told has an article.
-_SENTENCE = re.compile(r"(?:(?<= token:)|(?<=[Tt]he secret:)|(?<= a secret:)) [a-z]{1,12}+ [a-z]++[ .]")
 # After `is` or `was`: quoted, or with letters and digits, or a run of digits.
 _SPOKEN = r"""\\*+["']\w|[^\s0-9]{1,40}+[0-9]|[0-9]{4}"""
-
-
-@lru_cache(maxsize=1024)
-def _after(stem: str) -> re.Pattern[str]:
-    """Match lower-case text from a stem to the end of its link. A user's own name may have separators anywhere."""
-    start = stem if stem in STEMS else "[-_. ]?".join(map(re.escape, stem))
-    rest = rf"[\w.-]{{0,40}}+|{_LAST_WORDS}|\w{{0,12}}+(?>{_MORE_WORDS})(?={QUOTE}:)"
-    return re.compile(rf"{start}(?:{rest})((?>{_LINK}))(?!{_NOTHING})(?:(?<! )|(?={_SPOKEN}))")
+_REST = rf"[\w.-]{{0,40}}+|{_LAST_WORDS}|\w{{0,12}}+(?>{_MORE_WORDS})(?={QUOTE}:)"  # of a name, after its stem
+_AFTER_STEM = rf"(?:{_REST})((?>{_LINK}))(?!{_NOTHING})(?:(?<! )|(?={_SPOKEN}))"
 
 
 class Assignments:
@@ -66,11 +48,8 @@ class Assignments:
     def find(self, own_names: tuple[str, ...]) -> Iterator[Span]:
         """Yield the value of each secret name, built in or among these."""
         view, backwards, kind_of, size = self._view, self._backwards, self._kind_of, len(self._view)
-        lowered = syntax.lowered(view)
-        stems = [*own_names, *filter(lowered.__contains__, STEMS)]
-        hits = [map(attrgetter("regs"), _after(stem).finditer(lowered)) for stem in stems]
         name_before, done = _NAME_BACKWARDS.match, 0
-        for (start, _), (name_end, link_end) in hits[0] if len(hits) == 1 else heapq.merge(*hits):
+        for (start, _), (name_end, link_end) in stems.find(view, own_names, CLUE, _AFTER_STEM):
             if start < done:
                 continue
             start = size - name_before(backwards, size - start).end()  # type: ignore[union-attr]
@@ -79,9 +58,15 @@ class Assignments:
             if view[start - 1] in " ?&;" and name.isalpha() and kind is not Kind.KEPT:
                 start, kind = self._in_context(start, name_end, kind)
             done = link_end
-            if kind in HIDDEN and (span := self._value(start, name_end, link_end, kind)):
+            if kind not in HIDDEN:
+                yield start, start, REDACTED
+            elif (span := self._value(start, name_end, link_end, kind)) and span[0] < span[1]:
                 done = span[1]
                 yield span
+                if done == size:
+                    return
+            else:
+                yield from [(start, start, REDACTED)] * 2  # it took as much work as a secret
 
     def _in_context(self, start: int, end: int, kind: Kind) -> tuple[int, Kind]:
         """Two words may make one name (`API key`, `page token`), and a query string's `key` is a secret."""
@@ -124,22 +109,30 @@ class Assignments:
     def _bare_value(self, start: int, name_end: int, link: str, at: int, kind: Kind) -> Span | None:
         view = self._view
         before = view[start - 1 : start]
-        if link == ":" and (before in (":", "/") or view[at : at + 1] == ":" or _COMPLAINT.match(view, at)):
-            return None  # part of an ARN or a path, or a message about the field
+        if link == ":" and (before in (":", "/") or view[at : at + 1] == ":"):
+            return None  # part of an ARN or a path
         if _TEST_REPORT.match(view, start):
             return None
         line = _LINE_START_BACKWARDS.match(self._backwards, len(view) - start)
         if link == ":" and line and (below := _NESTED.match(view, at)):  # YAML, with the value on the next lines
             deeper = len(below[1]) + bool(below[2]) > len(line[0].rstrip("\r\n\"'"))
             return (below.end(1), syntax.block_end(self._text, view, below.end()), REDACTED) if deeper else None
-        if kind is Kind.HEADER and before not in ("?", "&"):
-            return at, end_of(syntax.HEADER, view, at), REDACTED
-        a_setting = link[-1] != " " and (link != "=" or view[start:name_end].isupper())
-        if a_setting and line:
-            edge = len(view) - line.end()
-            if self._text[edge] in "\r\n" or (edge == 0 and view[0] not in "\"'"):
-                return at, end_of(syntax.WHOLE_LINE, self._text, at), REDACTED
-            return at, end_of(syntax.LINE, view, at), REDACTED
-        if link == ":" and (_PROSE.match(view, at) or _SENTENCE.match(view, name_end + 1)):
+        if link == ":" and prose.is_message(view, at, view[start:name_end], bool(line)):
             return None
-        return at, at + len(view[at : end_of(syntax.WORD, view, at)].rstrip(")]}")), REDACTED
+        header = kind is Kind.HEADER and before not in ("?", "&")
+        worded = link == ":" and prose.starts_like_one(view, at)
+        end = end_of(syntax.HEADER if header else syntax.LINE if worded else syntax.WORD, view, at)
+        # A line may also start with a query string or a connection string, whose values end at `&` or `;`.
+        listed = link == "=" and not view[start:name_end].isupper() and view[end : end + 1] in "&;,<"
+        if line and link[-1] != " " and not listed:
+            end = max(end, self._line_end(len(view) - line.end(), at))
+        elif not header:
+            end = at + len(view[at:end].rstrip(")]}"))
+        return at, end, REDACTED
+
+    def _line_end(self, edge: int, at: int) -> int:
+        text, view = self._text, self._view
+        quote = syntax.quote_around(text, view, edge)
+        if not quote:
+            return end_of(syntax.WHOLE_LINE, text, at)
+        return max(end_of(syntax.line(quote), text, at), end_of(syntax.LINE, view, at))

@@ -34,12 +34,13 @@ STEMS = (
 _STEM = re.compile("|".join(STEMS))
 
 
-def _any(words: str) -> str:
+def any_of(words: str) -> str:
+    """Return a pattern for any one of these words."""
     return f"(?:{'|'.join(words.split())})"
 
 
 # These patterns read a name as lower-case words, each with a space before and after it.
-_KEY_OF = _any(
+_KEY_OF = any_of(
     "api access secret private priv signing encryption decryption master license licence auth app application client "
     "account subscription session ssh hmac shared consumer service admin root webhook aes deploy recovery functions "
     "role stripe openai anthropic tls ssl jwt crypto security write storage mailgun sendgrid gemini"
@@ -63,7 +64,7 @@ _NOT_A_SECRET = re.compile(
 _VARIABLE_KEY = re.compile(r"[A-Z][A-Z0-9_]*_KEY")
 _HARMLESS_KEY = re.compile(
     "(?:^|_)"
-    + _any(
+    + any_of(
         "cache primary foreign sort partition range hash row unique lookup group routing idempotency dedup public pub "
         "publishable site gpg project issue object s3 file"
     ).upper()
@@ -72,7 +73,7 @@ _HARMLESS_KEY = re.compile(
 _HEADER = re.compile(r"(?:authori[sz]ation|cookies?|cookie ?jar) (?:headers? |value )?$")
 _ABOUT = re.compile(  # a last word that makes the field a fact about a secret
     " "
-    + _any(
+    + any_of(
         "ids? arn names? types? kind counts? length len size limits? usage used budget cost price at date time ttl in "
         "expiry expires expiration expired lifetime age timeout seconds days url uri endpoint path file dir policy "
         "required enabled status state version scopes? prefix last fingerprint provider method format error message "
@@ -84,7 +85,7 @@ _ABOUT = re.compile(  # a last word that makes the field a fact about a secret
 _FILES = tuple(f".{kind}" for kind in ("py", "js", "ts", "go", "rs", "rb", "java", "json", "yaml", "yml", "toml", "md"))
 _TOKEN = re.compile(r"token(s?) ")
 _CURSOR = re.compile(
-    _any(
+    any_of(
         "page paging pagination next prev previous continuation continue cursor sync delta resume scroll forward "
         "backward skip offset"
     )
@@ -92,7 +93,7 @@ _CURSOR = re.compile(
 )
 _HARMLESS_TOKEN = re.compile(
     " "
-    + _any(
+    + any_of(
         "idempotency idempotence max min num total input output prompt completion cached reasoning thinking thoughts "
         "audio text image budget context creation read write prediction remaining limit per first stop eos bos pad"
     )

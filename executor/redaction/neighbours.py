@@ -110,5 +110,7 @@ def find(form: Form, text: str, view: str, kind_of: Callable[[str], Kind]) -> It
         kind = kind_of(view[start:end])
         if start >= done and kind in HIDDEN:
             start, done = form.locate(text, view, match, kind_of) or (end, end)
+            if start == done:
+                yield end, end, REDACTED  # looking in vain took as much work as a secret
             a_count = kind is Kind.UNLESS_COUNT and view[start:done].isdigit()
             yield done if a_count else start, done, REDACTED

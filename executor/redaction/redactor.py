@@ -6,13 +6,14 @@ from typing import Any
 
 from executor.redaction.names import HIDDEN, Kind, Names
 from executor.redaction.shapes import JWT, PRIVATE_PARTS, is_card
-from executor.redaction.spans import REDACTED, hide
+from executor.redaction.spans import CHARACTERS_A_STEP, FREE_STEPS, REDACTED, TOO_DENSE, TooDenseError, hide
 from executor.redaction.text import Patterns, may_hold_secret, secrets
 
 _PLAIN = Kind.PLAIN
 _SMALLEST_CARD, _LARGEST_CARD = 10**12, 10**19
 _MOST_NAMES, _LONGEST_NAME = 8192, 128  # of those remembered
 _BATCH = 16
+_TINY = 2 * CHARACTERS_A_STEP  # too short to pay for a secret
 _NAME = re.compile(r"[\w.-]{1,64}(?: \w{1,24}){0,2}")
 _VALUE_KEYS = {"value", "values", "val", "parametervalue", "headervalue", "header_value"}
 _FLAGS_AND_HEADERS = ("--", "x-", "authorization", "proxy-authorization", "cookie", "set-cookie")
@@ -42,9 +43,12 @@ class Redactor:
 
     def text(self, text: str) -> str:
         """Return the text with its secrets replaced, and all else as it was."""
-        spans = secrets(text, self._names.secrets, self._kind)
-        if self._patterns.compiled:
-            spans += self._patterns.find(text)
+        try:
+            spans = secrets(text, self._names.secrets, self._kind)
+            if self._patterns.compiled:
+                spans += self._patterns.find(text)
+        except TooDenseError:
+            return TOO_DENSE
         return hide(text, spans) if spans else text
 
     def value(self, value: Any) -> Any:
@@ -124,12 +128,22 @@ class Redactor:
 
     def _redact_texts(self, slots: list[Slot], texts: list[str]) -> None:
         """Search the strings together, since most results hold no secret and each search has a fixed cost."""
+        credit = FREE_STEPS * CHARACTERS_A_STEP
         for start in range(0, len(texts), _BATCH):
             batch = texts[start : start + _BATCH]
-            if self._patterns.compiled or may_hold_secret("\0".join(batch), self._names.secrets):
-                for (holder, key), text in zip(slots[start : start + _BATCH], batch, strict=True):
-                    if holder[key] is text:  # else a later neighbour has hidden it whole
-                        holder[key] = self.text(text)
+            if not self._patterns.compiled and not may_hold_secret("\0".join(batch), self._names.secrets):
+                continue
+            for (holder, key), text in zip(slots[start : start + _BATCH], batch, strict=True):
+                if holder[key] is not text:  # a later neighbour has hidden it whole
+                    continue
+                # A long list of nothing but tiny secrets runs out of credit; its short items then go unread.
+                tiny = len(text) < _TINY and type(holder) is list
+                if tiny and credit < 0:
+                    holder[key] = REDACTED
+                    continue
+                holder[key] = shown = self.text(text)
+                if tiny:
+                    credit += len(text) - (0 if shown is text else _TINY)
 
     def _rename(self, holder: dict[Any, Any], renamed: dict[Any, str], slots: list[Slot], texts: list[str]) -> None:
         """Put redacted keys in place of those that held a secret, numbering any that would collide."""

@@ -1,21 +1,32 @@
 """Stretches of text to hide, and the one place that hides them."""
 
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 REDACTED = "[REDACTED]"
-MOST_SECRETS = 10_000
+TOO_DENSE = f"{REDACTED} (little but secrets and their names)"
+# Work is counted in steps: a name that was looked at is one, and a secret two.
+FREE_STEPS, CHARACTERS_A_STEP = 4096, 8
 
 Span = tuple[int, int, str]  # start, end, and what takes its place
 
 
-def bounded(spans: Iterable[Span], length: int) -> Iterator[Span]:
-    """Pass on one finder's spans. Past `MOST_SECRETS` the text is a dump of secrets, and all the rest is hidden."""
-    spans = iter(spans)
-    yield from itertools.islice(spans, MOST_SECRETS)
-    for start, _, _ in spans:
-        yield start, length, f"{REDACTED} (the rest of a text with over {MOST_SECRETS} secrets)"
-        return
+class TooDenseError(Exception):
+    """A text needs more work than its length pays for, so all of it is hidden."""
+
+
+def bounded(spans: Iterable[Span]) -> list[Span]:
+    """Return one finder's secrets, giving up as soon as they come too thickly. An empty span is a name passed over."""
+    found, steps, reached = [], -FREE_STEPS, 0
+    for span in spans:
+        steps += 1
+        if span[0] != span[1]:
+            steps += 1
+            found.append(span)
+        if span[1] > reached:
+            reached = span[1]
+        if steps * CHARACTERS_A_STEP > reached:
+            raise TooDenseError
+    return found
 
 
 def hide(text: str, spans: list[Span]) -> str:
@@ -23,8 +34,6 @@ def hide(text: str, spans: list[Span]) -> str:
     pieces: list[str] = []
     opened = done = -1
     for start, end, replacement in sorted(spans):
-        if start == end:  # a secret's name with no value: it only counts towards the limit
-            continue
         if start >= done:
             pieces += text[max(done, 0) : start], replacement
             opened = start

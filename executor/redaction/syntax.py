@@ -1,7 +1,10 @@
 """Where a value ends in text: a string, a bracketed value, a word, a line or a header. All in linear time."""
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Any
+
+import re2
 
 QUOTE = r"""\\{0,15}["']"""  # behind the backslashes of up to four levels of JSON
 
@@ -26,6 +29,41 @@ def end_of(pattern: re.Pattern[str], text: str, at: int) -> int:
     """Return where a match that starts here ends, or the start if there is none."""
     match = pattern.match(text, at)
     return match.end() if match else at
+
+
+@cache
+def clue_set(*clues: str) -> Any:
+    """Compile clues, in RE2 syntax, to be sought in one pass over UTF-8 bytes."""
+    options = re2.Options()
+    options.encoding = re2.Options.Encoding.LATIN1
+    options.max_mem = 64 << 20
+    found = re2.Set.SearchSet(options)
+    for clue in clues:
+        found.Add(clue.encode())
+    found.Compile()
+    return found
+
+
+def quote_around(text: str, view: str, edge: int) -> str:
+    """Return the quote of the string in which a line starts after `edge`, or nothing if it is in none."""
+    if text[edge] in "\r\n" or view[edge] not in "\n\"'":
+        return ""
+    before = text[max(edge - 15, 0) : edge]
+    escapes = len(before) - len(before.rstrip("\\"))
+    if view[edge] != "\n":
+        return "\\" * escapes + text[edge]
+    # The backslashes of an escaped line break tell how deep the string lies, once those of the line above are gone.
+    return "\\" * ((escapes & -escapes) - 1) + ('"' if text.find('"', edge, edge + 4096) >= 0 else "'")
+
+
+@lru_cache(maxsize=64)
+def line(quote: str, until: str = _NEXT_SETTING) -> re.Pattern[str]:
+    """Match the rest of a line inside a string, whatever quotes it holds. `until` ends it early, after a space."""
+    mark, escapes = quote[-1], len(quote) - 1
+    return re.compile(
+        rf"(?:[^\\{mark}\r\n ]++| (?!{until or '(?!)'})|\\{{{2 * escapes + 2}}}|\\{{{2 * escapes + 1}}}{mark}"
+        rf"|\\*+{mark}(?=\w)|\\++[^nr{mark}\r\n])*+"
+    )
 
 
 @lru_cache(maxsize=32)
@@ -58,9 +96,7 @@ def block_end(text: str, view: str, at: int) -> int:
     end = end_of(_block(len(first) - len(first.lstrip(" "))), view, at)
     if text[at - 1] == view[at - 1]:
         return end
-    line_break = text[max(at - 5, 0) : at - 1]  # an escaped one, whose backslashes tell how deep the string lies
-    escapes = len(line_break) - len(line_break.rstrip("\\"))
-    return string("\\" * (escapes - 1) + '"').match(text, at, end).end()  # type: ignore[union-attr]
+    return string(quote_around(text, view, at - 1)).match(text, at, end).end()  # type: ignore[union-attr]
 
 
 @lru_cache(maxsize=81)

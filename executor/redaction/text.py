@@ -8,31 +8,25 @@ from typing import Any
 import re2
 
 from executor.errors import ConfigurationError
-from executor.redaction import assignments, disguises, neighbours
+from executor.redaction import assignments, calls, disguises, neighbours, tables
 from executor.redaction.names import Kind
 from executor.redaction.shapes import JWTS, SHAPES
 from executor.redaction.spans import REDACTED, Span, bounded
-from executor.redaction.syntax import lowered
+from executor.redaction.syntax import clue_set, lowered
 
 _MOST_DISGUISES = 2  # one inside another
 
-# Clues are numbered in this order: shapes, assignments, forms, disguises.
+# Clues are numbered in this order: shapes, assignments, calls, tables, forms, disguises.
 _ASSIGNED = len(SHAPES)
-_FIRST_FORM = _ASSIGNED + 1
+_CALLED, _TABLED, _FIRST_FORM = range(_ASSIGNED + 1, _ASSIGNED + 4)
 _DISGUISED = _FIRST_FORM + len(neighbours.FORMS)
 _NAME_BACKWARDS = re.compile(r"""["']?\\*+ ?[:=] ?["']?\\*+([\w.-]++)""")
 
 
 @cache
 def _clue_set() -> Any:
-    options = re2.Options()
-    options.encoding = re2.Options.Encoding.LATIN1
-    options.max_mem = 64 << 20
-    clue_set = re2.Set.SearchSet(options)
-    for clue in (*(shape.clue for shape in SHAPES), assignments.CLUE, *neighbours.CLUES, disguises.CLUE):
-        clue_set.Add(clue.encode())
-    clue_set.Compile()
-    return clue_set
+    named = (assignments.CLUE, calls.CLUE, tables.CLUE, *neighbours.CLUES)
+    return clue_set(*(shape.clue for shape in SHAPES), *named, disguises.CLUE)
 
 
 def _clues(text: str) -> list[int] | None:
@@ -54,12 +48,16 @@ def secrets(text: str, own_names: tuple[str, ...], kind_of: Callable[[str], Kind
     for clue in found or ():
         if clue < _ASSIGNED:
             shaped = SHAPES[clue].find(view)
-            spans += bounded(_unless_wanted(shaped, view, kind_of) if SHAPES[clue] is JWTS else shaped, len(text))
+            spans += bounded(_unless_wanted(shaped, view, kind_of) if SHAPES[clue] is JWTS else shaped)
         elif clue == _ASSIGNED:
             named = assignments.Assignments(text, view, kind_of).find(own_names if mentioned else ())
-            spans += bounded(named, len(text))
+            spans += bounded(named)
+        elif clue == _CALLED:
+            spans += bounded(calls.find(text, view, kind_of))
+        elif clue == _TABLED:
+            spans += bounded(tables.find(text, view, kind_of, own_names if mentioned else ()))
         elif clue < _DISGUISED:
-            spans += bounded(neighbours.find(neighbours.FORMS[clue - _FIRST_FORM], text, view, kind_of), len(text))
+            spans += bounded(neighbours.find(neighbours.FORMS[clue - _FIRST_FORM], text, view, kind_of))
         elif depth < _MOST_DISGUISES:
             again = partial(secrets, own_names=own_names, kind_of=kind_of, depth=depth + 1)
             spans += disguises.find_behind(text, again)
@@ -90,9 +88,13 @@ def _unbroken(text: str) -> str:
     """Blank the escaped line breaks of quoted text, at the same length, so that `\\n` is no part of the next word."""
     if '"' not in text and "'" not in text:
         return text
-    for escapes in ("\\" * 4, "\\" * 2, "\\"):
+    levels = ("\\" * 4, "\\" * 2, "\\") if "\\\\" in text else ("\\",)
+    for escapes in levels:
         for letter, blank in (("n", "\n"), ("r", "\n"), ("t", "\t")):
             text = text.replace(escapes + letter, blank * (len(escapes) + 1))
+    for bar in tables.BARS if "u25" in text else ():  # and a table's bars are bars again
+        for escape in (f"{level}u{ord(bar):04x}" for level in levels):
+            text = text.replace(escape, bar.ljust(len(escape)))
     return text
 
 
@@ -122,4 +124,4 @@ class Patterns:
         readable = text.encode("utf-8", "replace").decode()  # RE2 refuses a lone surrogate; `?` keeps its place
         for pattern in self.compiled:
             found = (match.span() for match in pattern.finditer(readable))
-            yield from bounded(((start, end, REDACTED) for start, end in found if start < end), len(text))
+            yield from bounded(((start, end, REDACTED) for start, end in found if start < end))

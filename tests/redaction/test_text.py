@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from benchmarks.guards import HOSTILE
 from executor.errors import ConfigurationError
 from executor.redaction import REDACTED, Redactor
-from executor.redaction.spans import MOST_SECRETS
+from executor.redaction.spans import TOO_DENSE
 
 redact = Redactor().text
 S = "Fake" + "9Value7"
@@ -99,9 +99,28 @@ api_key: str = "§"
 **Password**: §
 <property name="password">§</property>
 <key>password</key><string>§</string>
+user.setPassword("§");
+client.with_api_key('§').build()
+setToken(`§`)
+builder.password("§").user("ann")
+set_token(b"§")
+setPassword(user, "§")
+setPassword(new String("§"))
+| password | § |
+DB_PASSWORD    §
 İİİ ünïcode password=§ ünïcode
 """.strip().splitlines()
 NAMED += [
+    "| Setting | Value |\n|---|---|\n| host | db |\n| **API key** | § |\n| port | 80 |",
+    "| user | password | role |\n|---|:-:|---|\n| ann | § | admin |\n| bob | § | guest |\n\nDone | ok",
+    "+----+-------+\n| id | token |\n+----+-------+\n| 1  | § |\n+----+-------+",
+    " id | api_key\n----+--------\n  1 | §\n(1 row)",
+    " password \n----------\n §\n(1 row)",
+    "id       | 1\npassword | §",
+    "│ user │ secret │\n├──────┼────────┤\n│ ann  │ § │",
+    "NAME   TOKEN        AGE\nci     §  3d\nweb    §  4d",
+    "user\tpassword\r\nann\t§\r\nbob\t§",
+    "id,password,email\n1,§,ann@example.com",
     "db:\n  user: ann\n  password: §\n  port: 5432",
     "- name: DB_PASSWORD\n  value: §\n- name: PORT\n  value: 80",
     "A=1\r\nAPI_TOKEN=§\r\nB=2",
@@ -203,6 +222,17 @@ postgres://db.example:5432/shop?user=ann@example.com
 Failed to get token: connection refused
 Here is the secret: practise every day.
 Use the --token option, or --password-stdin instead.
+auth: add login page
+auth: fix typo
+9fceb02 auth: redirect to the OAuth2 page after login (#123)
+cookies: show the banner once
+password: String should have at least 8 characters
+password: too short; email: Field required
+get_secret("prod/db") count_tokens("hello") setPassword(password) TokenError("expired")
+cat token | wc -c
+user,password,email
+| password | string |
+| max_tokens | 100 |
 date -u +%H:%M:%S
 """.strip().splitlines()
 
@@ -256,6 +286,18 @@ def test_what_a_model_needs_is_spared(text):
         ("card § 12/30", "4242 4242 4242 4242 124"),
         ("paid 2026 § today", "4242 4242 4242 4242"),
         ("card-§", CARD),
+        ("password: §", "invalid x"),
+        ("login with password: §", "invalid x"),
+        ("bad token: §", f"expired value {S}"),
+        ("login with password: §", f"the {S}"),
+        ("password: §", "not my real horse"),
+        ("password: §", "add login page"),
+        ("auth: §", f"use this {S}"),
+        ("auth: §", "Basic abc def"),
+        ("HTTPBasicAuth(§).go()", f'"ann", "{S}"'),
+        ("setPin(§)", "1234"),
+        ("| user | password |\n|-|-|\n| ann | § |", r"a\|b c"),
+        ("id,password,role\n1,§,admin", '"a,b"'),
         ("A=1\nDB_PASSWORD=§\nPORT=1", "&a=b\" c',d=e;f=g"),
         ('{"Env": ["DB_PASSWORD=§", "PORT=1"]}', r"two words\"x"),
         ("postgres://app:§@db/shop", "1234/a@b.c?d,e"),
@@ -281,14 +323,59 @@ def test_a_secret_that_is_no_string_leaves_valid_json(value):
     assert json.loads(redact(json.dumps({name: value, "n": 1}))) == {name: REDACTED, "n": 1}
 
 
+def test_a_long_table_keeps_its_other_columns():
+    text = "id,password,user\n" + "".join(f"{number},§,ann\n" for number in range(12_000))
+    assert redact(text.replace("§", S)) == text.replace("§", REDACTED)
+
+
+def test_a_header_that_may_be_a_row_loses_its_value():
+    assert "hunter" not in redact("| Password | hunter |\n|---|---|\n| User | ann |")
+
+
 def test_a_percent_encoded_url_loses_its_password():
     assert S not in redact("next=" + quote(f"postgres://app:{S}@db/shop", safe=""))
 
 
-def test_a_dump_of_secrets_loses_its_tail_and_leaks_nothing():
-    text = redact(f"x token={S} " * (MOST_SECRETS + 5))
-    assert S not in text
-    assert text.endswith(f"over {MOST_SECRETS} secrets)")
+@pytest.mark.parametrize("template", ["db_password = §", "user   token\nann    §"])
+def test_a_secret_is_found_wherever_it_lies_in_a_long_text(template):
+    for length in range(8160, 8200):
+        text = f"{'.' * length}\n{template}\n{'.' * 9000}"
+        assert redact(text.replace("§", S)) == text.replace("§", REDACTED)
+
+
+def test_a_text_of_nothing_but_secrets_is_hidden_whole():
+    assert redact("x pin=1 " * 20_000) == TOO_DENSE
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        "API_KEY_#=§\n",
+        "HOST_#=db\nDB_PASSWORD=§\n",
+        '{"id":#,"token":"§"},',
+        '{"code":"US"},',
+        "\x1b[36mtoken\x1b[0m=§ user=#\n",
+        "-[ RECORD # ]----\nid    | #\nname  | ann\ntoken | §\n",
+        "name   user#\ntoken  §\n\n",
+        "id     #\nname   ann\ntoken  null\n\n",
+        '{"input_tokens":#,"tokens":12},',
+        "| user# | token | § |\n",
+    ],
+)
+def test_a_large_dump_keeps_all_but_its_secrets(record):
+    text = "| who | kind | value |\n|-|-|-|\n" * record.startswith("|")
+    text += "".join(record.replace("#", str(number)) for number in range(12_000))
+    assert redact(text.replace("§", S)) == text.replace("§", REDACTED)
+
+
+@pytest.mark.parametrize("levels", [0, 1, 2, 3])
+@pytest.mark.parametrize("secret", ['ab" cd', "ab' cd", 'a", "b', 'a\\" b"', "a\\nb c", 'a"} b'])
+@pytest.mark.parametrize("template", ["DB_PASSWORD=§", "A=1\nDB_PASSWORD=§\nB=2", "a=1\ndb.pwd=§", "A: 1\nCookie: §"])
+def test_a_quote_does_not_end_a_line_inside_json(template, secret, levels):
+    text, expected = template.replace("§", secret), template.replace("§", REDACTED)
+    for _ in range(levels):
+        text, expected = (json.dumps({"out": one, "n": "kept"}) for one in (text, expected))
+    assert redact(text) == expected
 
 
 @pytest.mark.parametrize("name", HOSTILE)
@@ -317,7 +404,9 @@ def test_a_bad_pattern_is_named(pattern):
 
 
 FRAGMENTS = st.lists(
-    st.sampled_from([*"\"'\\=:,{}[]()<>|&\n \0\ud800İ", "password", "--token", "%22", "\\u0022", "://", "@", "value"]),
+    st.sampled_from(
+        [*"\"'\\=:,{}[]()<>|&\n \0\ud800İ", "password", "--token", "%22", "\\u0022", "://", "@", "value", "\t", "\\n"]
+    ),
     max_size=25,
 ).map("".join)
 

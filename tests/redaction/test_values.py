@@ -206,6 +206,17 @@ def test_secrets_in_keys_go_and_no_entry_is_lost_or_moved():
     assert list(redacted.values()) == [REDACTED, 1, [REDACTED], REDACTED, 4]
 
 
+def test_a_list_of_nothing_but_tiny_secrets_is_hidden_unread_and_spares_its_neighbours():
+    redacted = redact([[f"pin={n}" for n in range(9000)], {"status": "ok"}])
+    assert set(redacted[0]) == {f"pin={REDACTED}", REDACTED}
+    assert redacted[1] == {"status": "ok"}
+
+
+@pytest.mark.parametrize("record", [lambda pin: {"query": f"pin={pin}"}, lambda pin: f"SERVICE_TOKEN={pin}"])
+def test_many_records_that_each_hold_a_secret_keep_the_rest(record):
+    assert redact([record(1000 + n) for n in range(9000)]) == [record(REDACTED)] * 9000
+
+
 def test_depth_is_no_obstacle():
     value = {"password": "x"}
     for _ in range(20_000):
