@@ -81,7 +81,7 @@ class Turn:
         return list(map(answers.answer, self._standing.proposal.calls, self._standing.records))
 
     async def _wait(self, caller: Caller, timeout: float | None) -> "Turn":
-        proposal, records, replayed, submitted_at = self._standing
-        records = await following.wait(self._engine(), caller, records, read_timeout(timeout), submitted_at)
-        self._standing, self._outcomes = Standing(proposal, records, replayed), None
+        proposal, records, replayed, submitted_at, rows = self._standing
+        records = await following.wait(self._engine(), caller, records, read_timeout(timeout), submitted_at, rows)
+        self._standing, self._outcomes = Standing(proposal, records, replayed, rows=rows), None
         return Turn(self._engine, self._standing)

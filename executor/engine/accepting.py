@@ -62,7 +62,7 @@ def prepare(engine: Engine, request: Request, proposal: Proposal, trace: str | N
             "ref": ref,
             "call_id": call.call_id,
             "wire": wire(proposal.format, call),
-            "tool": call.name,
+            "tool": call.name if listing else catalog.redactor.text(call.name),
             "fingerprint": keys.fingerprint(call, request.context_digest),
             "stamp": new_stamp(),
             "effect": listing and listing.effect,
@@ -77,7 +77,9 @@ def prepare(engine: Engine, request: Request, proposal: Proposal, trace: str | N
             row["due"] = engine.settings.lease_seconds if here else 0
         rows.append(row)
     if len(rows) > 1:
-        members = submission.admission.members = [lookups.member(row["ref"], row["fingerprint"]) for row in rows]
+        members = submission.admission.members = [
+            lookups.member(row["ref"], row["fingerprint"], row["tool"]) for row in rows
+        ]
         turn = {"turn_id": keys.turn_id(members), "ordering": request.ordering}
         for row in rows:
             row |= turn
@@ -99,7 +101,7 @@ def ask_for_claims(engine: Engine, submission: Submission) -> None:
         ):
             row["keep_raw"] = keeps_raw(engine.catalog, plan, row["raw"].startswith(row["arguments"], 1))
             row |= plan.terms
-            row["intents"], row["policy"] = plan.intents or None, plan.policy_version
+            row["intents"], row["policy"] = [*plan.intents] or None, plan.policy_version
             submission.claims[row["ref"]] = slot, plan
         if request.ordering and not reads:
             return
@@ -186,7 +188,9 @@ def _conflicts(submission: Submission) -> dict[int, JsonObject]:
         if stored.fingerprint != row["fingerprint"]:
             ref = keys.conflict_reference(stored.ref, row["fingerprint"])
             ended = _ended(ref, Status.CONFLICT, "key_conflict", _KEY_CONFLICT.format(ref=stored.ref))
-            found[position] = {name: row[name] for name in row.keys() - {"raw", "due", "policy", "intents", "rule_id"}}
+            found[position] = {
+                name: row[name] for name in row.keys() - {"raw", "defaults", "due", "policy", "intents", "rule_id"}
+            }
             found[position] |= ended | {"ref": ref, "related": stored.ref}
     return found
 

@@ -27,7 +27,7 @@ def start(engine: Engine, slot: Slot, record: Record, plan: Plan, caller: Caller
     """`record` is the call as its claim left it."""
     slot.token = record.token
     kind = _TransactionalAttempt if plan.tool.effect is Effect.TRANSACTIONAL else _Attempt
-    kind(engine, slot, record, plan.tool, plan.tool.body, plan.arguments.kwargs, plan.context).start(caller)
+    kind(engine, slot, record, plan.tool, plan.tool.body, plan.arguments, plan.context).start(caller)
 
 
 class _Attempt(Invocation):

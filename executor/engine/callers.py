@@ -5,6 +5,7 @@ never suspend, so `block` runs such a coroutine to its end with no event loop.
 """
 
 import asyncio
+import math
 from collections.abc import Callable, Coroutine, Sequence
 from contextvars import Context, copy_context
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from executor.calls import Limits
 from executor.engine.batching import Batcher, Item, Result
 from executor.engine.signals import Signal
 from executor.engine.threads import Threads
+from executor.errors import DatabaseUnavailable
 
 T = TypeVar("T")
 
@@ -23,8 +25,8 @@ class Caller:
 
     loop: asyncio.AbstractEventLoop | None = None  # where its `async` tools run
 
-    def __init__(self) -> None:
-        self.context: Context = copy_context()
+    def __init__(self, context: Context | None = None) -> None:
+        self.context = copy_context() if context is None else context
 
     async def parse(self, response: Any, limits: Limits, salt: str) -> formats.Proposal:
         return formats.parse(response, limits, salt=salt)
@@ -40,6 +42,7 @@ class Caller:
         batcher: Batcher[Item, Result],
         items: Sequence[Item],
         then: Callable[[Sequence[Result] | Exception], None] | None = None,
+        patience: float = math.inf,
     ) -> Sequence[Result]:
         """`then` sees the answer first, and even if this caller has been cancelled meanwhile."""
         signal, answers = Signal(), []
@@ -52,9 +55,10 @@ class Caller:
                 answers.append(answer)
                 signal.send()
 
-        batcher.post(items, done, may_block=self.loop is None)
+        batcher.post(items, done, may_block=self.loop is None and patience == math.inf)
         while not answers:
-            await self.pause(signal, None)
+            if not await self.pause(signal, None if patience == math.inf else patience) and not answers:
+                raise DatabaseUnavailable("The database did not answer in time.")
         if isinstance(answers[0], Exception):
             raise answers[0]
         return answers[0]

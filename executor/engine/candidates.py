@@ -1,5 +1,6 @@
 """A pending call that has passed its checks and has a slot, and the moves that can be made for it."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +31,11 @@ class Candidate:
     @property
     def intents(self) -> list[str]:
         """Those that it has yet to take. A call that is tried again still holds its own."""
-        return self.plan.intents if self.record.token is None else []
+        return [*self.plan.intents] if self.record.token is None or self.record.effect == Effect.READ else []
+
+    @property
+    def needs_approval(self) -> bool:
+        return self.plan.verdict.decision == "approve" and not self.approved
 
     def claim(self, settings: Settings, **more: Any) -> Move:
         record, plan = self.record, self.plan
@@ -48,12 +53,18 @@ class Candidate:
             stamp=plan.stamp,
         )
 
-    def ask_approval(self, settings: Settings, code: str, rule_id: int | None) -> Move:
+    def ask_approval(self, settings: Settings, catalog: Catalog, code: str, rule_id: int | None) -> Move:
+        changes = decided_terms(self.record, self.plan) | {"approved": False, "rule_id": rule_id}
+        arguments = self.plan.arguments
+        if arguments.values != arguments.explicit:  # the person must see the defaults too
+            changes["arguments"] = catalog.shown(
+                self.record.tool, json.loads(json.dumps(arguments.values, default=str))
+            )
         return Move(
             self.record,
             Status.AWAITING_APPROVAL,
             "approval_requested",
-            decided_terms(self.record, self.plan) | {"approved": False, "rule_id": rule_id},
+            changes,
             due=settings.approve_within_seconds,
             policy=self.plan.policy_version,
             code=code,

@@ -13,6 +13,8 @@ from executor.redaction import REDACTED, Redactor
 from executor.settings import Settings
 from executor.tools import Tool
 
+Tools = Mapping[str, Tool[Any, Any]]
+
 _FRESH_SECONDS = 1.0
 
 
@@ -43,7 +45,7 @@ class Listing(NamedTuple):
 
 
 class Catalog:
-    def __init__(self, settings: Settings, database: Database, tools: Mapping[str, Tool[Any, Any]]) -> None:
+    def __init__(self, settings: Settings, database: Database, tools: Tools) -> None:
         self.tools = tools
         self.redactor = Redactor(settings.redact_fields, settings.redact_patterns, settings.keep_fields)
         self._settings = settings
@@ -68,8 +70,12 @@ class Catalog:
     def published(self) -> dict[str, Listing]:
         """Read the workers' tools. The newest worker describes each, but what any of them hides stays hidden."""
         found: dict[str, Listing] = {}
-        for worker in workers.known(self._database.run):
+        known = workers.known(self._database.run)
+        served = {queue for worker in known if worker.live for queue in worker.queues}
+        for worker in sorted(known, key=lambda worker: worker.live):
             for fields in worker.tools:
+                if not worker.live and fields["queue"] in served:
+                    continue  # its queue's present workers say what exists
                 listing = Listing(**{name: fields[name] for name in Listing._fields[:-1]}, live=worker.live)
                 earlier = found.get(listing.name, listing)
                 found[listing.name] = listing._replace(
@@ -78,6 +84,9 @@ class Catalog:
                 )
         self._published, self._read_at = found, time.monotonic()
         return found
+
+    def newest(self, name: str) -> Listing | None:
+        return (self.published() if self.stale else self._published).get(name)
 
     def redactor_for(self, name: str) -> Redactor:
         """A name that nobody knows may be a slip for any tool, so it gets the secret fields of them all."""

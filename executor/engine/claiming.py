@@ -32,9 +32,7 @@ def _claim(engine: Engine, waiting: dict[str, Candidate], caller: Caller) -> lis
     moves, gated, lost = [], [], []
     for ref, candidate in waiting.items():
         faults.reach("authorized", ref)
-        if candidate.plan.verdict.decision == "approve" and not candidate.approved:
-            moves.append(candidate.ask_approval(settings, "approval_rule", candidate.plan.terms["rule_id"]))
-        elif candidate.plan.gated:
+        if candidate.plan.gated or candidate.needs_approval:
             gated.append(candidate)
         else:
             moves.append(candidate.claim(settings))
@@ -53,13 +51,13 @@ def _claim(engine: Engine, waiting: dict[str, Candidate], caller: Caller) -> lis
     start(results, began)
     version = engine.rulebook.refresh().version if any(map(is_unchanged, results)) else None
     for move, result in zip(moves, results, strict=True):
-        if is_unchanged(result) and move.status is Status.RUNNING and move.policy == version:
+        if is_unchanged(result) and move.policy == version:
             gated.append(waiting[result.record.ref])  # not the policy, so another call holds its intent
         elif not result.won:
             lost.append(result)
     if gated:
         began = time.monotonic()
-        passage = engine.database.transact(lambda run: gates.pass_gates(run, settings, gated))
+        passage = engine.database.transact(lambda run: gates.pass_gates(run, settings, engine.catalog, gated))
         engine.changes.note(passage.moves, passage.results)
         start(passage.results, began)
         engine.changes.spread(passage.results)

@@ -1,11 +1,11 @@
 """What `execute` does in a worker's place for the calls of its own turn."""
 
 from collections.abc import Callable, Sequence
+from contextvars import Context
 from functools import partial
 
-from executor.calls import OPEN, Status
+from executor.calls import OPEN, JsonObject, Status
 from executor.engine import blockers, order, reconciling, recovery, starting
-from executor.engine.accepting import Submission
 from executor.engine.callers import Caller
 from executor.engine.core import Engine
 from executor.engine.order import Place
@@ -16,11 +16,11 @@ from executor.ledger.scheduling import Delay
 
 
 class Driver:
-    def __init__(self, engine: Engine, caller: Caller, watch: Watch, submission: Submission) -> None:
+    def __init__(self, engine: Engine, caller: Caller, watch: Watch, rows: Sequence[JsonObject]) -> None:
         self._engine = engine
         self._caller = caller
         self._watch = watch
-        self._rows = {row["ref"]: row for row in submission.admission.rows}
+        self._rows = {row["ref"]: row for row in rows}
         self._tried: dict[str, int] = {}  # the stamp at which each call was last taken up
         self._checked: set[str] = set()
         self._places: dict[str, Place] = {}
@@ -99,16 +99,22 @@ class Driver:
 
     def _do(self, records: list[Record]) -> None:
         engine = self._engine
-        blocked = [record for record in records if record.waiting_for]
-        strangers = [ahead for one in blocked if (ahead := blockers.blocker(engine.database.run, one, {}))]
-        if blocked:  # with no worker, nobody else would recover what they wait for
+        if blocked := [record for record in records if record.waiting_for]:
+            # With no worker, nobody else would see to what they wait for. But it is not this caller's call.
+            ahead = {found.ref: found for one in blocked if (found := blockers.blocker(engine.database.run, one, {}))}
             recovery.sweep(engine, Status.RUNNING)
-            records = records + [one for one in strangers if one.overdue and one.ref not in self._rows]
-        records = self._with_raw(list({record.ref: record for record in records}.values()))
+            self._take_up(
+                [one for one in ahead.values() if one.overdue and one.ref not in self._rows], Caller(Context())
+            )
+        self._take_up(records, self._caller)
+
+    def _take_up(self, records: list[Record], caller: Caller) -> None:
+        engine = self._engine
+        records = self._with_raw(records)
         recovery.expire(engine, [one for one in records if one.status in (Status.RUNNING, Status.AWAITING_APPROVAL)])
-        reconciling.reconcile(engine, records, self._caller)
+        reconciling.reconcile(engine, records, caller)
         pending = [record for record in records if record.status == Status.PENDING]
-        if starting.advance(engine, pending, self._caller, places=self._places).starved:
+        if starting.advance(engine, pending, caller, places=self._places).starved:
             engine.slots.on_release(self._watch.poke)
 
     def _with_raw(self, records: list[Record]) -> list[Record]:

@@ -55,7 +55,8 @@ def end(
 
 
 def succeed(record: Record, report: Report, kind: str = "succeeded", **options: Any) -> Move:
-    return Move(record, Status.SUCCEEDED, kind, {"answer": report.text, "code": report.code}, **options)
+    answer = "" if record.pruned_at else report.text  # what was erased must not come back with a late result
+    return Move(record, Status.SUCCEEDED, kind, {"answer": answer, "code": report.code}, **options)
 
 
 def after_attempt(record: Record, token: int, report: Report, first_pause: float) -> Move | None:

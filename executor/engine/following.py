@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from executor.calls import OPEN, Status
+from executor.calls import OPEN, JsonObject, Status
 from executor.engine import blockers
 from executor.engine.callers import Caller
 from executor.engine.core import Engine
@@ -21,9 +21,14 @@ _LATEST_LOOK = 1.0
 
 
 async def wait(
-    engine: Engine, caller: Caller, records: Sequence[Record], timeout: float, seen_at: float = 0
+    engine: Engine,
+    caller: Caller,
+    records: Sequence[Record],
+    timeout: float,
+    seen_at: float = 0,
+    rows: Sequence[JsonObject] = (),
 ) -> list[Record]:
-    """Wait for calls that others run. `seen_at` is when they were submitted, if they have not been read since."""
+    """`seen_at` is when the calls were submitted, if they have not been read since. With `rows`, run them here."""
     if not any(map(_may_change, records)):
         return list(records)
     watch = engine.watchers.add([record.ref for record in records])
@@ -32,7 +37,9 @@ async def wait(
         # Straight after a submit, with no news of any call since, there is nothing to read yet.
         just_now = time.monotonic() - seen_at < _SOONEST_LOOK and timeout > _SOONEST_LOOK_WITH_DOORBELL
         watch.stale |= not (just_now and engine.watchers.news_at < seen_at)
-        return await follow(engine, caller, watch, watch.refs, timeout, None)
+        return await follow(
+            engine, caller, watch, watch.refs, timeout, Driver(engine, caller, watch, rows) if rows else None
+        )
     finally:
         engine.watchers.remove(watch)
 
@@ -46,7 +53,7 @@ async def follow(
         pause, done = _LATEST_LOOK, False
         with suppress(DatabaseUnavailable):
             while watch.stale or watch.named:
-                await _look(engine, caller, watch, refs, driver)
+                await _look(engine, caller, watch, refs, driver, max(began + timeout - time.monotonic(), _LATEST_LOOK))
             records = [watch.records[ref] for ref in refs]
             if driver and (chores := driver.chores(records)):
                 await caller.offload(engine.errands, chores)
@@ -66,12 +73,14 @@ async def follow(
             watch.stale = True
 
 
-async def _look(engine: Engine, caller: Caller, watch: Watch, refs: Sequence[str], driver: Driver | None) -> None:
+async def _look(
+    engine: Engine, caller: Caller, watch: Watch, refs: Sequence[str], driver: Driver | None, patience: float
+) -> None:
     named = {watch.named.pop() for _ in range(len(watch.named))}
     everything, watch.stale = watch.stale, False
     changeable = [ref for ref in refs if (everything or ref in named) and _may_change(watch.records[ref])]
     if changeable:
-        found = [record for record in await caller.batch(engine.reads, changeable) if record]
+        found = [record for record in await caller.batch(engine.reads, changeable, None, patience) if record]
         engine.watchers.show(watch, found)
         # Calls that fall in behind it ring for nobody.
         watch.stale |= not everything and any(record.status == Status.AWAITING_APPROVAL for record in found)

@@ -1,4 +1,4 @@
-"""Claims that depend on other calls: a held intent, `serialize_by`, `max_concurrency` and budgets.
+"""Claims that depend on other calls: a held intent, an approval, `serialize_by`, `max_concurrency` and budgets.
 
 They are decided in one transaction, under a lock on each thing that they share.
 """
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from executor.calls import OPEN, Status
 from executor.engine import answers, blockers, spending
 from executor.engine.candidates import Candidate, wait
+from executor.engine.catalog import Catalog
 from executor.ledger import budgets, lookups, scheduling
 from executor.ledger.database import Run
 from executor.ledger.records import Record
@@ -24,7 +25,7 @@ class Passage:
     delays: list[Delay] = field(default_factory=list)
 
 
-def pass_gates(run: Run, settings: Settings, candidates: Sequence[Candidate]) -> Passage:
+def pass_gates(run: Run, settings: Settings, catalog: Catalog, candidates: Sequence[Candidate]) -> Passage:
     """Run again after a lost reply, it finds its own stamps and answers the same."""
     scheduling.lock(run, {name for candidate in candidates for name in _lock_names(candidate)})
     current = lookups.read_locked(run, [candidate.record.ref for candidate in candidates])
@@ -36,7 +37,7 @@ def pass_gates(run: Run, settings: Settings, candidates: Sequence[Candidate]) ->
         else:
             passage.moves.append(Move(candidate.record, Status(record.status), str(record.status)))
             passage.results.append(Moved(record.stamp == candidate.plan.stamp, record, candidate.record))
-    gates = _Gates(run, settings, unchanged)
+    gates = _Gates(run, settings, catalog, unchanged)
     steps = [gates.step(candidate) for candidate in unchanged]
     passage.delays = [step for step in steps if isinstance(step, Delay)]
     claims = [step for step in steps if isinstance(step, Move) and step.status is Status.RUNNING]
@@ -66,28 +67,31 @@ def _lock_names(candidate: Candidate) -> list[str]:
 class _Gates:
     """What the ledger holds, and what the earlier candidates of this transaction are about to take."""
 
-    def __init__(self, run: Run, settings: Settings, candidates: Sequence[Candidate]) -> None:
+    def __init__(self, run: Run, settings: Settings, catalog: Catalog, candidates: Sequence[Candidate]) -> None:
         self._run = run
         self._settings = settings
+        self._catalog = catalog
         hashes = [hash_ for candidate in candidates for hash_ in candidate.intents]
         serials = [candidate.plan.serial for candidate in candidates if candidate.plan.serial]
         self._intents = lookups.intent_holders(run, hashes) if hashes else {}
         self._serials = lookups.serial_holders(run, serials) if serials else {}
         capped = {candidate.plan.tool.name for candidate in candidates if candidate.plan.tool.max_concurrency}
         self._running = {tool: lookups.count_running(run, tool) for tool in capped}
-        self.spending = spending.Spending(run)
+        self.spending = spending.Spending(run, catalog.tools)
 
     def step(self, candidate: Candidate) -> Move | Delay:
         record, plan, settings = candidate.record, candidate.plan, self._settings
         if repeat := self._repeat(candidate):
-            return repeat
+            return repeat  # before the approval, so that nobody is asked about what could not run
+        if candidate.needs_approval:
+            return candidate.ask_approval(settings, self._catalog, "approval_rule", plan.terms["rule_id"])
         if plan.serial and self._serials.get(plan.serial, record).ref != record.ref:
             return wait(record, settings, blockers.serial_name(plan.serial))
         if plan.tool.max_concurrency and self._running[record.tool] >= plan.tool.max_concurrency:
             return wait(record, settings, blockers.cap_name(record.tool))
         if plan.verdict.budgets and (objection := self.spending.reserve(record, plan, candidate.approved)):
             if objection.approvable:
-                return candidate.ask_approval(settings, objection.code, objection.rule.id)
+                return candidate.ask_approval(settings, self._catalog, objection.code, objection.rule.id)
             return candidate.end(Status.DENIED, objection.code, objection.message, {"rule_id": objection.rule.id})
         self._intents |= dict.fromkeys(candidate.intents, record)
         if plan.serial:
@@ -104,8 +108,8 @@ class _Gates:
                 continue
             if holder.status in OPEN:
                 return wait(candidate.record, self._settings, holder.ref)
-            once = hash_ == candidate.plan.once
-            if _has_lapsed(holder, candidate.plan.tool.within if once else candidate.record.intent_window):
+            once, window = candidate.plan.intents[hash_]
+            if _has_lapsed(holder, window):
                 scheduling.release_intent(self._run, hash_, holder.ref)
                 del self._intents[hash_]
             else:

@@ -11,6 +11,7 @@ from structlog.contextvars import bind_contextvars
 
 from executor import keys
 from executor.calls import JsonObject
+from executor.engine import echoes
 from executor.engine.callers import Caller
 from executor.engine.core import Engine
 from executor.engine.requests import UNSTORABLE
@@ -19,8 +20,9 @@ from executor.engine.threads import guarded
 from executor.errors import DatabaseUnavailable
 from executor.ledger import scheduling
 from executor.ledger.records import Record
+from executor.redaction import REDACTED
 from executor.telemetry.logs import log
-from executor.tools import Function, Tool, ToolContext
+from executor.tools import Arguments, Function, Tool, ToolContext
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -48,7 +50,7 @@ class Invocation:
         record: Record,
         tool: Tool[Any, Any],
         function: Function,
-        kwargs: dict[str, Any],
+        arguments: Arguments,
         context: JsonObject,
     ) -> None:
         self.engine = engine
@@ -56,7 +58,7 @@ class Invocation:
         self.record = record
         self.tool = tool
         self.function = function
-        self.kwargs = kwargs
+        self.arguments = arguments
         self.context = context
         self.timeout = tool.timeout or engine.settings.tool_timeout_seconds
         self.late = False
@@ -88,7 +90,14 @@ class Invocation:
 
     def call(self, db: "Connection | None" = None) -> Any:
         ctx = self._tool_context(db) if self.function.context_name else None
-        return self.function(ctx, self.kwargs)  # type: ignore[arg-type]
+        return self.function(ctx, self.arguments.kwargs)  # type: ignore[arg-type]
+
+    def secrets(self) -> list[str]:
+        """The values that were redacted from its arguments and context."""
+        if REDACTED not in (self.record.arguments or "") and not self.context:
+            return []
+        given = [self.arguments.values, self.context]
+        return echoes.secrets_of(given, self.engine.catalog.redactor_for(self.tool.name).value(given))
 
     def interrupt(self) -> None:
         if task := self._task:
@@ -160,6 +169,7 @@ class Invocation:
         """Takes any text and outlasts an outage: raising after the effect would lose the tool's result."""
         engine = self.engine
         [(name, value)] = engine.catalog.redactor_for(self.tool.name).value({str(name): str(value)}).items()
+        value = echoes.hide(value, self.secrets())
         name, value = (UNSTORABLE.sub("\ufffd", text)[: engine.limits.id_length] for text in (name, value))
         persist(
             lambda: scheduling.add_label(engine.database.run, self.record.ref, name, value),

@@ -1,7 +1,7 @@
 """A valid call, the policy's verdict on it, and the terms under which it would run."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from executor import keys
 from executor.calls import Effect, JsonObject
@@ -12,10 +12,19 @@ from executor.ledger.transitions import new_stamp
 from executor.policy import Facts, Verdict
 from executor.settings import Settings
 from executor.tools import Arguments, Tool
+from executor.tools.defaults import as_sent
 
 
 class MissingContext(Exception):
     """`once_per` or `serialize_by` names a fact that the application did not give. Its text is the name."""
+
+
+class Intent(NamedTuple):
+    once_per: bool  # so a holder with other arguments is a conflict
+    window: float | None  # seconds after which a success no longer holds it
+
+
+_FOR_GOOD = Intent(False, None)
 
 
 @dataclass(slots=True)
@@ -26,8 +35,7 @@ class Plan:
     verdict: Verdict
     policy_version: int
     terms: JsonObject  # the columns that a decision or a claim stores
-    intents: list[str]
-    once: str | None  # the intent that `once_per` gives
+    intents: dict[str, Intent]  # by hash
     serial: str | None
     stamp: int = field(default_factory=new_stamp)
 
@@ -46,21 +54,35 @@ def make_plan(
     settings: Settings,
 ) -> Plan:
     """Raises `InvalidArguments` or `MissingContext`."""
-    arguments = tool.validate(proposed)
+    defaults = asker.defaults if isinstance(asker, Record) else None
+    arguments = tool.validate(proposed, defaults)
     verdict = edition.policy.decide(Facts(asker.principal, asker.tenant, tool.name, arguments.values, context))
-    whole = keys.digest(arguments.values)
-    explicit = whole if arguments.explicit == arguments.values else keys.digest(arguments.explicit)
-    intents, once, serial = [], None, None
+    # With no defaults, all of them, and those that were spelled out: so a deploy that adds, drops or changes a
+    # default cannot hide an earlier equal call.
+    whole = explicit = keys.digest(arguments.values)
+    digests = {whole}
+    if arguments.explicit != arguments.values:
+        explicit = keys.digest(arguments.explicit)
+        sent = as_sent(arguments.values, proposed, arguments.explicit)
+        digests |= {explicit, explicit if sent == arguments.explicit else keys.digest(sent)}
+    intents: dict[str, Intent] = {}
+    serial = None
     if tool.effect is not Effect.READ and not tool.repeatable:
-        # Both digests, so that a deploy which adds, drops or changes a default cannot hide an earlier equal call.
-        request_id = None if asker.intent_window else asker.request_id
-        intents = [keys.intent(asker.tenant, asker.principal, request_id, tool.name, d) for d in {whole, explicit}]
+        for digest in digests:
+            intents[keys.intent(asker.tenant, asker.principal, asker.request_id, tool.name, digest)] = _FOR_GOOD
+            if window := asker.intent_window:
+                intents[keys.intent(asker.tenant, asker.principal, None, tool.name, digest)] = Intent(False, window)
     if tool.once_per:
-        once = keys.once_per(asker.tenant, tool.name, _scope(tool.once_per, asker, arguments, context))
-        intents.append(once)
+        scope = _scope(tool.once_per, asker, arguments, context)
+        given = {
+            name: value for name, value in scope.items() if name in arguments.explicit or name not in arguments.values
+        }
+        for values in (scope, given):
+            intents[keys.once_per(asker.tenant, tool.name, values)] = Intent(True, tool.within)
     if tool.serialize_by:
         serial = keys.serial(asker.tenant, _scope(tool.serialize_by, asker, arguments, context))
     terms = {
+        "defaults": None if defaults else tool.defaults(arguments),
         "effect": tool.effect.value,
         "max_attempts": tool.attempts or settings.max_attempts,
         "key_ttl": tool.key_ttl if tool.effect is Effect.IDEMPOTENT else None,
@@ -68,7 +90,7 @@ def make_plan(
         "explicit_digest": None if explicit == whole else explicit,
         "rule_id": verdict.rule and verdict.rule.id,
     }
-    return Plan(tool, arguments, context, verdict, edition.version, terms, intents, once, serial)
+    return Plan(tool, arguments, context, verdict, edition.version, terms, intents, serial)
 
 
 def context_value(context: JsonObject | None, name: str) -> Any:

@@ -42,8 +42,8 @@ def reconcile(engine: Engine, records: Sequence[Record], caller: Caller) -> None
         try:
             [moved] = engine.changes.make([_check(engine, record)])
             if moved.won:
-                kwargs = tool.validate(proposed).kwargs
-                _Check(engine, slot, moved.record, tool, tool.reconciler, kwargs, context).start(caller)
+                arguments = tool.validate(proposed, record.defaults)
+                _Check(engine, slot, moved.record, tool, tool.reconciler, arguments, context).start(caller)
                 slot = None
         except InvalidArguments:
             log().warning("reconciler_cannot_read_arguments", reference=record.ref, tool=tool.name)
@@ -59,13 +59,18 @@ def _check(engine: Engine, record: Record) -> Move:
     return Move(record, Status.UNKNOWN, "reconciler_asked", changes, due=due)
 
 
+def _is_nothing(found: Any) -> bool:
+    """An empty search result, or False, says "not found" as much as None does."""
+    return found is None or found is False or (isinstance(found, str | bytes | list | tuple | set | dict) and not found)
+
+
 class _Check(Invocation):
     def ended(self, value: Any, error: BaseException | None, may_block: bool) -> None:
         self.engine.threads.run(partial(self.ended_late, value, error))
 
     def ended_late(self, value: Any, error: BaseException | None) -> None:
         try:
-            if value is not None or error is not None:
+            if error is not None or not _is_nothing(value):
                 choose = partial(endings.after_check, report=reports.report(self, value, error))
                 record_until_settled(self.engine, self.record, choose)
         finally:

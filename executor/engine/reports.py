@@ -1,7 +1,9 @@
 """Reading what a tool returned or raised. Everything is redacted here, before it goes anywhere else."""
 
+from contextlib import suppress
 from typing import Any
 
+from executor.engine import echoes
 from executor.engine.answers import TRUNCATED
 from executor.engine.endings import NOT_STARTED, Kind, Report
 from executor.engine.invocations import Invocation, NotStarted, Overran
@@ -15,6 +17,16 @@ _LONGEST_RETRY = 366 * 86400.0
 
 
 def report(invocation: Invocation, value: Any, error: BaseException | None) -> Report:
+    found = _read(invocation, value, error)
+    if isinstance(error, ToolError | Unknown | None):
+        with suppress(Exception):  # the tool may have left anything in its context
+            if secrets := invocation.secrets():
+                hide = echoes.hide_in_json if error is None else echoes.hide
+                return found._replace(text=hide(found.text, secrets))
+    return found
+
+
+def _read(invocation: Invocation, value: Any, error: BaseException | None) -> Report:
     engine = invocation.engine
     redactor = engine.catalog.redactor_for(invocation.tool.name)
     match error:

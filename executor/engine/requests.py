@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, Literal, Required, TypedDict
 
 from executor import keys
@@ -123,6 +124,8 @@ def read_timeout(timeout: Any) -> float:
     """Seconds to wait; None is for as long as it takes."""
     if timeout is None:
         return float("inf")
+    if isinstance(timeout, timedelta):
+        timeout = timeout.total_seconds()
     if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not timeout >= 0:
-        raise InvalidRequest("timeout must be a number of seconds, zero or more.")
+        raise InvalidRequest("timeout must be a number of seconds or a timedelta, zero or more.")
     return timeout

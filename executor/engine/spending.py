@@ -1,16 +1,20 @@
 """Budgets, counted inside the claim's transaction and under the principal's lock."""
 
 import json
+from contextlib import suppress
 from decimal import MAX_PREC, Context, Decimal
 from typing import NamedTuple
 
 from executor import keys
+from executor.engine.catalog import Tools
 from executor.engine.plans import Plan, context_value
+from executor.errors import InvalidArguments
 from executor.ledger import budgets
 from executor.ledger.budgets import Charge, Meter, PastCall
 from executor.ledger.database import Run
 from executor.ledger.records import Record
 from executor.policy import Facts, Rule
+from executor.redaction import REDACTED
 
 _EXACT = Context(prec=MAX_PREC)
 
@@ -25,8 +29,9 @@ class Objection(NamedTuple):
 class Spending:
     """The totals that one transaction has read, with what its claims add to them."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, tools: Tools) -> None:
         self._run = run
+        self._tools = tools
         self._totals: dict[Meter, Decimal] = {}
         self._opened: set[tuple[str, int]] = set()
         self.charges: dict[str, list[Charge]] = {}
@@ -35,15 +40,16 @@ class Spending:
         """Set the call's amounts aside in all its budgets, or in none."""
         for rule in plan.verdict.budgets:
             self._open(record.principal, rule)
-        paid = budgets.charged_rules(self._run, record.ref) if record.token else set()
         charges, objections = [], []
         for rule in plan.verdict.budgets:
             assert rule.budget and rule.id
-            if rule.id in paid:
+            if record.token and budgets.extend_charge(self._run, record.ref, rule.id, rule.budget.per):
                 continue
             amount, bucket = rule.budget.amount(plan.arguments.values), _bucket(rule, plan)
             if amount is None:
-                return Objection(rule, "bad_amount", f"A budget needs {rule.budget.sum} to be zero or more.", False)
+                return Objection(
+                    rule, "bad_amount", f"A budget sums {rule.budget.sum}, which is missing or negative.", False
+                )
             if bucket is None:
                 return Objection(rule, "missing_context", f"A budget needs {rule.budget.by}, which is missing.", False)
             meter = Meter(record.principal, rule.id, bucket)
@@ -69,7 +75,7 @@ class Spending:
         after = 0 if budgets.open_meters(self._run, principal, rule.id) else None
         while after is not None:
             calls, after = budgets.past_calls(self._run, principal, rule.id, rule.budget.per, after)
-            if charges := [charge for call in calls if (charge := _past_charge(principal, rule, call))]:
+            if charges := [charge for call in calls if (charge := _past_charge(principal, rule, call, self._tools))]:
                 budgets.charge(self._run, charges)
 
 
@@ -93,17 +99,22 @@ def _bucket(rule: Rule, plan: Plan) -> str | None:
     return None if value is None else keys.digest(value)
 
 
-def _past_charge(principal: str, rule: Rule, call: PastCall) -> Charge | None:
+def _past_charge(principal: str, rule: Rule, call: PastCall, tools: Tools) -> Charge | None:
     """A condition that can no longer be evaluated counts the call."""
     assert rule.budget and rule.id
     if not rule.covers(principal, call.tool):
         return None
     known = json.loads(call.measures or "{}")
     arguments = json.loads(call.arguments or "null")
+    if arguments is not None and call.tool in tools:
+        with suppress(InvalidArguments):  # for their defaults
+            arguments = tools[call.tool].validate(arguments).values
     if not call.predates_rule:
         counts = rule.id in known.get("rules", ())
     else:
-        facts = Facts(principal, call.tenant, call.tool, arguments, None)
+        facts = Facts(
+            principal, call.tenant, call.tool, None if REDACTED in (call.arguments or "") else arguments, None
+        )
         counts = keys.digest(rule.when) in known.get("held", ()) or rule.holds(facts) is not False
     measured = known.get("amounts", {}).get(rule.budget.sum)
     amount = rule.budget.amount(arguments) if measured in (None, "None") else Decimal(measured)

@@ -1,6 +1,7 @@
 """The life of a pending call: allowlist, order, validate, authorize, claim. `attempts.py` takes it from there."""
 
 import json
+from asyncio import CancelledError
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from executor.engine.callers import Caller
 from executor.engine.candidates import Candidate, decided_terms, keeps_raw, wait
 from executor.engine.core import Engine
 from executor.engine.endings import end
-from executor.engine.invocations import Invocation
+from executor.engine.invocations import Invocation, NotStarted
 from executor.engine.order import Place
 from executor.engine.plans import MissingContext, Plan, make_plan
 from executor.engine.recovery import start_expired
@@ -30,7 +31,7 @@ def next_step(engine: Engine, record: Record, place: Place, by_queue: bool) -> M
     """End the call, make it wait, or return the plan under which it may be claimed."""
     tool = engine.catalog.tools.get(record.tool)
     if tool is None:
-        return _not_ours(engine, record)
+        return _not_ours(engine, record, by_queue)
     if by_queue and record.queue != (queue := tool.queue or DEFAULT_QUEUE):
         return _reroute(engine, record, queue)
     if place.behind:
@@ -39,10 +40,12 @@ def next_step(engine: Engine, record: Record, place: Place, by_queue: bool) -> M
     proposed, context = _raw(record)
     redactor = engine.catalog.redactor_for(tool.name)
     redacted = redactor.value(proposed)
-    shown = {} if (text := encode(redacted)) == record.arguments else {"arguments": text}
+    shown = {} if (text := encode(redacted)) == record.arguments or record.approved else {"arguments": text}
     try:
         plan = make_plan(record, tool, proposed, context, engine.rulebook.edition(), engine.settings)
     except InvalidArguments as error:
+        if by_queue and _newer_worker_differs(engine, record, tool):
+            return wait(record, engine.settings, None)
         return end(record, Status.REJECTED, error.code, redactor.text(error.message), shown)
     except MissingContext as name:
         return end(record, Status.DENIED, "missing_context", f"The application did not give {name}.", shown)
@@ -138,17 +141,26 @@ def _raw(record: Record) -> tuple[JsonObject, JsonObject]:
     return proposed, context
 
 
-def _not_ours(engine: Engine, record: Record) -> Move | Delay:
+def _not_ours(engine: Engine, record: Record, by_queue: bool) -> Move | Delay:
     listing = engine.catalog.find(record.tool)
-    if listing and listing.live:
+    if listing and (listing.live or (by_queue and listing.queue != record.queue)):  # its worker may be restarting
         return Delay(record, 0, queue=listing.queue)
     shown = {"arguments": engine.catalog.shown(record.tool, _raw(record)[0])} if record.effect is None else {}
     name = engine.catalog.redactor.text(record.tool)
     return end(record, Status.REJECTED, "unknown_tool", f"There is no tool named {name!r}.", shown)
 
 
+def _newer_worker_differs(engine: Engine, record: Record, tool: Tool[Any, Any]) -> bool:
+    """In a rolling deploy, models are given the newest schema. That worker gets some time to take the call."""
+    if (record.read_at - record.ready_at).total_seconds() > 10 * engine.settings.lease_seconds:
+        return False
+    newest = engine.catalog.newest(tool.name)
+    return newest is not None and newest.live and newest.parameters != tool.spec.parameters
+
+
 def _is_too_late(engine: Engine, record: Record, place: Place) -> bool:
-    free_since = max(record.ready_at, place.free_since or record.ready_at)
+    in_line_until = record.due_at if blockers.is_line(record.waiting_for) else None
+    free_since = max(filter(None, (record.ready_at, place.free_since, in_line_until)))
     if (record.read_at - free_since).total_seconds() <= engine.settings.start_within_seconds:
         return False
     return not blockers.waits_for_person(engine.database.run, record, {})
@@ -181,16 +193,21 @@ class _Authorization(Invocation):
         record, tool = candidate.record, candidate.plan.tool
         self._proposed, context = _raw(record)
         assert tool.authorizer
-        super().__init__(engine, candidate.slot, record, tool, tool.authorizer, {}, context)
+        super().__init__(engine, candidate.slot, record, tool, tool.authorizer, candidate.plan.arguments, context)
         self._candidate = candidate
         self._caller = caller
         self._by_queue = by_queue
 
     def call(self, db: Any = None) -> Any:
-        self.kwargs = self.tool.validate(self._proposed).kwargs
+        self.arguments = self.tool.validate(
+            self._proposed, self.record.defaults or self._candidate.plan.terms["defaults"]
+        )
         return super().call(db)
 
     def ended(self, value: Any, error: BaseException | None, may_block: bool) -> None:
+        if self._caller.loop and isinstance(error, CancelledError | NotStarted):
+            self.release()  # its caller's loop has ended, which is no answer
+            return
         if error is not None:
             log().warning("authorize_raised", reference=self.record.ref, **describe_exception(error))
         self.engine.threads.run(lambda: self._go_on(value is True))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 from executor import formats
-from executor.calls import Format, ProposedCall
+from executor.calls import OPEN, Format, JsonObject, ProposedCall
 from executor.engine import accepting, following
 from executor.engine.callers import Caller
 from executor.engine.core import Engine
@@ -26,6 +26,7 @@ class Standing(NamedTuple):
     records: Sequence[Record]
     replayed: Sequence[bool]
     submitted_at: float = 0
+    rows: Sequence[JsonObject] = ()  # of an unfinished `execute`, which a later wait goes on with
 
 
 async def submit(engine: Engine, caller: Caller, items: Iterable[tuple[Any, Mapping[str, Any]]]) -> list[Standing]:
@@ -65,14 +66,16 @@ async def execute(
             engine.watchers.show(watch, submission.records)
             refs = [record.ref for record in submission.records]
             records = await following.follow(
-                engine, caller, watch, refs, seconds, Driver(engine, caller, watch, submission)
+                engine, caller, watch, refs, seconds, Driver(engine, caller, watch, submission.admission.rows)
             )
-        except KeyboardInterrupt:
-            accepting.abandon(engine, [submission])
+        except BaseException:
+            if caller.loop is None:  # such as Ctrl-C. A cancelled task's statement still ends on its own thread
+                accepting.abandon(engine, [submission])
             raise
         finally:
             engine.watchers.remove(watch)
-    return Standing(proposal, records, submission.replayed)
+    unfinished = any(record.status in OPEN for record in records)
+    return Standing(proposal, records, submission.replayed, rows=submission.admission.rows if unfinished else ())
 
 
 def pick_up(engine: Engine, request: Request) -> Standing:

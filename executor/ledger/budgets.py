@@ -55,10 +55,11 @@ def past_calls(run: Run, principal: str, rule_id: int, seconds: float, after: in
     """A page of the principal's calls that started within `seconds` and had, or may have had, their effect."""
     rows = run(
         """SELECT seq, ref, tenant, tool, arguments, measures,
-               extract(epoch FROM statement_timestamp() - started_at)::float8,
-               started_at < (SELECT added_at FROM executor.rules WHERE id = $2::bigint)
-           FROM executor.calls
-           WHERE principal = $1 AND seq > $4::bigint AND started_at > statement_timestamp() - $3::float8 * interval '1s'
+               extract(epoch FROM statement_timestamp() - latest)::float8,
+               started_at < (SELECT coalesce(added_at, 'infinity') FROM executor.rules WHERE id = $2::bigint)
+           FROM executor.calls, LATERAL (
+               SELECT CASE WHEN attempts > 1 THEN coalesce(finished_at, now()) ELSE started_at END AS latest) attempt
+           WHERE principal = $1 AND seq > $4::bigint AND latest > statement_timestamp() - $3::float8 * interval '1s'
                AND (status <= 'succeeded' OR status = 'unknown')
            ORDER BY seq LIMIT 1000""",
         principal,
@@ -84,9 +85,17 @@ def spent(run: Run, meter: Meter) -> Decimal:
     return Decimal(total)
 
 
-def charged_rules(run: Run, ref: str) -> set[int]:
-    """The rules that an earlier attempt of this call has already paid."""
-    return {rule_id for (rule_id,) in run("SELECT rule_id FROM executor.charges WHERE ref = $1", ref)}
+def extend_charge(run: Run, ref: str, rule_id: int, seconds: float) -> bool:
+    """Start the window again for what an earlier attempt paid. False if it paid nothing that still counts."""
+    return bool(
+        run(
+            """UPDATE executor.charges SET expires_at = clock_timestamp() + $3::float8 * interval '1s'
+               WHERE ref = $1 AND rule_id = $2::bigint AND expires_at > statement_timestamp() RETURNING 1""",
+            ref,
+            rule_id,
+            float(seconds),
+        )
+    )
 
 
 def charge(run: Run, charges: Sequence[Charge]) -> None:

@@ -85,6 +85,12 @@ def libpq_url(url: str) -> str:
         with suppress(psycopg.Error, UnicodeError):
             if re.fullmatch("[0-9,]*", str(conninfo_to_dict(url).get("port", ""))):
                 return url
+        # Past a user's @, nothing can be a piece of the password that has slipped into the query.
+        for name in re.findall(r"[?&](\w{1,40})=", url) if re.fullmatch(r"[^?]*@[^@]*", url) else ():
+            if name != "ssl" and name.encode() not in {option.keyword for option in psycopg.pq.Conninfo.parse(b"")}:
+                raise ConfigurationError(
+                    f"EXECUTOR_DATABASE_URL has the parameter `{name}`, which PostgreSQL does not know. Remove it."
+                )
     raise ConfigurationError(
         "EXECUTOR_DATABASE_URL is not a PostgreSQL URL. Write postgresql://USER:PASSWORD@HOST/DATABASE, "
         "with any special characters percent-encoded, or `embedded`."
@@ -168,6 +174,8 @@ class Database:
                     raise
                 time.sleep(0.1)
             except (*_RACES, *_AWAY) as error:
+                if _is_past_a_limit(error):
+                    raise self._translate(error) from None
                 give_up_at = give_up_at or time.monotonic() + _PATIENCE
                 if time.monotonic() > give_up_at:
                     raise self._translate(error) from None
@@ -265,7 +273,7 @@ class Database:
             )
         if isinstance(error, psycopg.errors.InsufficientPrivilege):
             return ConfigurationError(f"The database role lacks a privilege: {error.diag.message_primary}.")
-        if not isinstance(error, (*_AWAY, *_RACES)):
+        if not isinstance(error, (*_AWAY, *_RACES)) or _is_past_a_limit(error):
             return ExecutorError(f"The database refused a statement (SQLSTATE {state}).", code="database_error")
         cause = f"{type(error).__name__}, SQLSTATE {state}" if state else str(error).partition("\n")[0]
         if password := conninfo_to_dict(self.url).get("password"):
@@ -273,6 +281,11 @@ class Database:
         return DatabaseUnavailable(
             f"Cannot reach the database ({cause}). Check EXECUTOR_DATABASE_URL, and that the server is up."
         )
+
+
+def _is_past_a_limit(error: BaseException) -> bool:
+    """The driver files these with outages, but waiting cures none of them."""
+    return str(getattr(error, "sqlstate", "")).startswith("54")
 
 
 def runner(connection: psycopg.Connection[Any], *, prepare: bool) -> Run:

@@ -77,9 +77,9 @@ def overdue(run: Run, status: Status, *, by: float = 0, tools: Sequence[str] | N
     return [Record._make(row) for row in rows]
 
 
-def member(ref: str, fingerprint: str) -> str:
+def member(ref: str, fingerprint: str, tool: str) -> str:
     """How a turn names one of its calls."""
-    return f"{ref} {fingerprint}"
+    return f"{ref} {fingerprint} {tool}"
 
 
 def turns(run: Run, skipping: Mapping[str, int], through: Sequence[str] | None = None) -> dict[str, list[Record]]:
@@ -88,7 +88,7 @@ def turns(run: Run, skipping: Mapping[str, int], through: Sequence[str] | None =
     """
     found: dict[str, list[Record]] = {}
     rows = run(
-        f"""SELECT t.id, split_part(m.member, ' ', 2), c.*
+        f"""SELECT t.id, m.member, c.*
             FROM json_each_text($1::json) AS s JOIN executor.turns t ON t.id = s.key,
                 unnest(t.members[s.value::int + 1 : (
                     SELECT max(position)::int FROM unnest(t.members) WITH ORDINALITY AS m(member, position)
@@ -101,13 +101,14 @@ def turns(run: Run, skipping: Mapping[str, int], through: Sequence[str] | None =
         as_json(skipping),
         None if through is None else as_json(through),
     )
-    for turn_id, fingerprint, *row in rows:
+    for turn_id, named, *row in rows:
+        _, fingerprint, tool = named.split(" ", 2)
         record = Record._make(row)
         if record.fingerprint != fingerprint:
             ref = keys.conflict_reference(record.ref, fingerprint)
             # Its own row is written just after the turn, so a crash can leave it out.
             stand_in = record._replace(
-                ref=ref, status=Status.CONFLICT, effect=None, tool="", answer=None, arguments=None
+                ref=ref, status=Status.CONFLICT, effect=None, token=None, tool=tool, answer=None, arguments=None
             )
             record = read(run, [ref]).get(ref, stand_in)
         found.setdefault(turn_id, []).append(record)

@@ -21,6 +21,7 @@ class Record(NamedTuple):
     fingerprint: str
     context_digest: str
     raw: str | None
+    defaults: str | None
     arguments: str | None
     labels: dict[str, str] | None
     intent_window: float | None
@@ -79,4 +80,4 @@ def columns(*, without: tuple[str, ...] = ()) -> str:
 
 WHOLE = columns()
 WITHOUT_RAW = columns(without=("raw",))
-BARE = columns(without=("raw", "arguments", "answer", "labels"))
+BARE = columns(without=("raw", "defaults", "arguments", "answer", "labels"))

@@ -1,7 +1,9 @@
 """The policy table. Every change is audited, and changes the version that claims are guarded by."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
+from executor.errors import DatabaseUnavailable
 from executor.ledger.database import Database, Run, as_json
 from executor.policy import Rule
 
@@ -59,4 +61,8 @@ def edit(database: Database, plan: Edit, actor: str) -> tuple[list[Rule], list[R
         known = {rule.id for rule in before}
         return [rule for rule in in_force(run)[1] if rule.id not in known], list(removed)
 
-    return database.transact(work)
+    changed = database.transact(work)
+    if changed[0]:
+        with suppress(DatabaseUnavailable):  # until then, budgets count generously
+            database.run("UPDATE executor.rules SET added_at = clock_timestamp() WHERE added_at IS NULL")
+    return changed

@@ -59,6 +59,7 @@ calls = Table(
     _required("fingerprint", Text),
     _required("context_digest", Text),
     Column("raw", Text),  # arguments and context, only while the call may still run or be reconciled
+    Column("defaults", Text),  # the values that default factories first made, for as long as `raw`
     Column("arguments", Text),  # redacted
     Column("labels", JSONB(none_as_null=True)),
     Column("intent_window", Double),  # set when equal calls are one operation across requests, for so many seconds
@@ -115,7 +116,7 @@ calls = Table(
     Index("calls_by_holder", "related", postgresql_where=text("related IS NOT NULL")),
 )
 
-# The calls of one response in their order, each as "reference fingerprint".
+# The calls of one response in their order, each as "reference fingerprint tool".
 turns = Table("turns", metadata, Column("id", Key, primary_key=True), _required("members", ARRAY(Text)))
 
 # A row for each intent that a call holds. The primary key is what makes a second effect impossible.
@@ -153,7 +154,7 @@ rules = Table(
     Column("id", BigInteger, Identity(always=True), primary_key=True),
     _required("definition", JSONB),
     _required("summary", Text),
-    _required("added_at", Time, "clock_timestamp()"),
+    Column("added_at", Time),  # set just after the commit that adds it, so every later claim has seen it
     Column("removed_at", Time),
 )
 

@@ -4,6 +4,7 @@ It starts by inserting a row that breaks a deferred foreign key. Any commit fail
 through SQLAlchemy, the driver or plain SQL, until we delete that row just before our own.
 """
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -14,27 +15,34 @@ import sqlalchemy as sa
 from executor.ledger.database import Database, runner, transaction_settings
 from executor.ledger.transitions import Move, Moved, move_if_unchanged
 
+# What one tool sets on its session must not reach the next, which may be another tenant's.
+_FRESH_SESSION = """
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED READ WRITE;
+    RESET ALL; RESET ROLE; DISCARD TEMP; SET default_transaction_read_only = on; SELECT pg_advisory_unlock_all();"""
+
 
 class TransactionEnded(Exception):
     """The tool committed or rolled back, so none of its writes is kept."""
 
 
 class ToolTransaction:
-    def __init__(self, connection: sa.Connection, token: int, timeout: float, lease: float) -> None:
+    def __init__(self, connection: sa.Connection, token: int, timeout: float, lease: float, pooled: bool) -> None:
         self.connection = connection
         self._driver: psycopg.Connection[Any] = connection.connection.driver_connection  # type: ignore[assignment]
         self._token = token
         self._lease = lease
+        self._lock = threading.Lock()
         # The server itself ends a transaction that outlives its tool's timeout, and with it the tool's locks.
         limit = min(round(timeout * 1000) + 1000, 2**31 - 1)
         connection.exec_driver_sql(
-            f"{transaction_settings(limit / 1000)}; SET LOCAL statement_timeout = {limit};"
+            f"{'' if pooled else _FRESH_SESSION} {transaction_settings(limit / 1000)}; SET LOCAL statement_timeout = {limit};"
             f" INSERT INTO executor.commit_guards VALUES ({token:d}, -1)"
         )
 
     def finish(self, move: Move) -> Moved:
         """Write the outcome beside the tool's writes. Commit only if it won."""
         run = runner(self._driver, prepare=False)
+        run("RESET ROLE")  # the tool may have taken one that cannot write the ledger
         if not run(f"DELETE FROM executor.commit_guards WHERE token = {self._token:d} RETURNING 1"):
             raise TransactionEnded
         run(f"SET LOCAL idle_in_transaction_session_timeout = {min(round(max(self._lease, 2) * 1000), 2**31 - 1)}")
@@ -44,17 +52,24 @@ class ToolTransaction:
         self._driver.commit()
 
     def interrupt(self) -> None:
-        """From another thread: stop the statement that is running."""
-        with suppress(psycopg.Error):
-            self._driver.cancel_safe(timeout=2)
+        """From another thread: stop the statement that is running, and free the connection's place in the pool."""
+        with self._lock, suppress(psycopg.Error, sa.exc.SQLAlchemyError):
+            if not self.connection.closed:
+                self.connection.detach()
+                self._driver.cancel_safe(timeout=2)
+
+    def close(self) -> None:
+        with self._lock:
+            self.connection.close()
 
 
 @contextmanager
 def tool_transaction(database: Database, token: int, timeout: float, lease: float) -> Iterator[ToolTransaction]:
     """Rolls back on the way out whatever was not committed."""
     connection = database.for_tools.connect()
+    transaction = None
     try:
-        yield ToolTransaction(connection, token, timeout, lease)
+        yield (transaction := ToolTransaction(connection, token, timeout, lease, database.pooled))
     except BaseException as error:
         if _ended_by_tool(getattr(error, "orig", error)):
             connection.invalidate()
@@ -62,7 +77,7 @@ def tool_transaction(database: Database, token: int, timeout: float, lease: floa
         raise
     finally:
         with suppress(sa.exc.SQLAlchemyError, psycopg.Error):
-            connection.close()
+            (transaction or connection).close()
 
 
 def _ended_by_tool(error: BaseException) -> bool:

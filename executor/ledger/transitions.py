@@ -26,6 +26,7 @@ TRANSITIONS: dict[str, frozenset[Status]] = {
 # Set when a call is decided or claimed, and kept unless a later move gives another value.
 TERMS = {
     "arguments": "text",
+    "defaults": "text",
     "queue": "text",
     "effect": "executor.effect",
     "max_attempts": "int",
@@ -47,7 +48,11 @@ _INPUTS |= {"status": "executor.status", "due": "float8", "ready": "float8", "po
 _INPUTS |= {"frees": "bool", "if_overdue": "bool", "kind": "text", "actor": "text", "reason": "text", "why": "text"}
 # The statement comes in three widths: for successes, for claims too, and for anything.
 _SUCCESSES = frozenset({"ref", "was", "seen", "stamp", "status", "kind", "erases", "answer"})
-_WIDTHS = [_SUCCESSES, _SUCCESSES | {"due", "policy", "attempts", *TERMS} - {"arguments", "queue"}, frozenset(_INPUTS)]
+_WIDTHS = [
+    _SUCCESSES,
+    _SUCCESSES | {"due", "policy", "attempts", *TERMS} - {"arguments", "defaults", "queue"},
+    frozenset(_INPUTS),
+]
 
 CURRENT_POLICY = "(SELECT version FROM executor.policy_version)"
 INTENTS_ARE_FREE = "NOT EXISTS (SELECT FROM executor.intents i WHERE i.hash = ANY(r.intents))"
@@ -118,11 +123,12 @@ def _statement(given: frozenset[str], takes: bool, frees: bool) -> str:
     return f"""
         WITH moved AS (
             UPDATE executor.calls c SET
-                {"".join(f"{name} = coalesce(r.{name}, c.{name}), " for name in _KEPT if name in given)}
+                {"".join(f"{name} = coalesce(r.{name}, c.{name}), " for name in _KEPT if name in given - {"defaults"})}
                 {", ".join(f"{name} = {r(name)}" for name in _REPLACED)},
                 status = r.status, stamp = r.stamp, waiting_for = NULL,
                 token = CASE WHEN r.status = 'running' THEN r.stamp ELSE c.token END,
                 raw = CASE WHEN NOT r.erases THEN c.raw END,
+                defaults = CASE WHEN NOT r.erases THEN coalesce(c.defaults, {r("defaults")}) END,
                 due_at = r.now + {r("due")} * interval '1s',
                 ready_at = coalesce(r.now + {r("ready")} * interval '1s', c.ready_at),
                 started_at = coalesce(c.started_at, CASE WHEN r.status = 'running' THEN r.now END),
@@ -218,7 +224,7 @@ def _after(move: Move, now: datetime, labels: dict[str, str] | None) -> Record:
     if status != record.status:
         changes["finished_at"] = None if status in OPEN else now
     if move.erases:
-        changes["raw"] = None
+        changes["raw"] = changes["defaults"] = None
     changes["due_at"] = None if move.due is None else now + timedelta(seconds=move.due)
     changes |= {"status": status, "stamp": move.stamp, "labels": labels, "read_at": now}
     return record.with_changes(changes)

@@ -60,12 +60,15 @@ def report(run: Run, id_: str, running: int, overrunning: int, *, stopped: bool 
 
 
 def known(run: Run) -> list[WorkerInfo]:
-    """The live workers, oldest first; with none alive, the last that was seen, whose tools are the best guess."""
+    """The live workers, oldest first. For a queue with none, the last that was seen: its tools are the best guess."""
     rows = run(
         f"""SELECT id, queues, tools, concurrency, running, overrunning, started_at, seen_at, {_LIVE}
             FROM executor.workers
-            WHERE {_LIVE} OR (seen_at = (SELECT max(seen_at) FROM executor.workers)
-                AND NOT EXISTS (SELECT FROM executor.workers WHERE {_LIVE}))
+            WHERE {_LIVE} OR id IN (
+                SELECT DISTINCT ON (queue) id FROM executor.workers, unnest(queues) AS queue
+                WHERE queue NOT IN (SELECT unnest(queues) FROM executor.workers WHERE {_LIVE})
+                    AND seen_at > (SELECT max(seen_at) FROM executor.workers) - interval '1 hour'
+                ORDER BY queue, seen_at DESC)
             ORDER BY started_at"""
     )
     return [WorkerInfo(id_, queues, json.loads(tools), *rest) for id_, queues, tools, *rest in rows]

@@ -2,13 +2,17 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from functools import partial
 from inspect import Parameter
+from itertools import islice
 from types import SimpleNamespace
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
-from executor.errors import ExecutorError, ToolDefinitionError
+from executor.errors import ExecutorError, Retry, ToolDefinitionError, ToolError, Unknown
 from executor.tools.context import ToolContext
+
+_MOST_ITEMS = 1_000_000  # more than a stored result can hold
 
 
 class Function:
@@ -35,14 +39,19 @@ class Function:
         self._read_signature(function, layers)
 
     def __call__(self, ctx: ToolContext, kwargs: dict[str, Any]) -> Any:
-        """Call it, with `ctx` only if it asks for one. An async function's coroutine is returned unawaited."""
+        """Call it, with `ctx` only if it asks for one. For an async function, this returns a coroutine."""
         if self.context_name is not None:
             kwargs = {**kwargs, self.context_name: ctx}
         result = self._function(**kwargs)
-        if not self.is_async and inspect.iscoroutine(result):
+        if self.is_async:
+            return _completed(result)
+        if inspect.iscoroutine(result):
             result.close()  # or work that never started would be recorded as a success
+        if inspect.iscoroutine(result) or inspect.isasyncgen(result):
             raise ExecutorError(f"{self.name} returned a coroutine; declare it with `async def` and await that")
-        return result
+        if isinstance(result, Future):
+            result = result.result()
+        return _final(result)
 
     def _read_signature(self, function: Callable[..., Any], layers: list[Any]) -> None:
         try:
@@ -68,6 +77,23 @@ class Function:
                 self.context_name = name
             else:
                 raise ToolDefinitionError(f"both {self.context_name!r} and {name!r} are a ToolContext; keep one")
+
+
+async def _completed(result: Any) -> Any:
+    """Finish the work that a function handed back, or a forgotten `await` would be recorded as a success."""
+    import asyncio
+
+    while inspect.iscoroutine(result) or asyncio.isfuture(result) or isinstance(result, Future):
+        result = await (asyncio.wrap_future(result) if isinstance(result, Future) else result)
+    if inspect.isasyncgen(result):
+        return [item async for item in result]
+    return _final(result)
+
+
+def _final(result: Any) -> Any:
+    if isinstance(result, ToolError | Retry | Unknown):  # `return` where `raise` was meant
+        raise result
+    return list(islice(result, _MOST_ITEMS)) if inspect.isgenerator(result) else result
 
 
 def _layers(function: Any) -> Iterator[Any]:

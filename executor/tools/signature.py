@@ -48,6 +48,7 @@ class SignatureValidator:
             )
         fields = {name: _field(parameter) for name, parameter in function.parameters.items()}
         core, self.schema = _schemas(fields)
+        self.has_factories = "'default_factory':" in repr(core)
         self._strict = StrictSchema(core)
         # Left to itself, pydantic would put each model's own validator in place of our rewritten one.
         self._validator = pydantic_core.SchemaValidator(self._strict.schema, _use_prebuilt=False)

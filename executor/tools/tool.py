@@ -1,6 +1,8 @@
 """A function, and what its author promises about it."""
 
+import json
 from collections.abc import Callable
+from dataclasses import replace
 from functools import update_wrapper
 from inspect import Parameter
 from types import SimpleNamespace
@@ -9,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, get_
 from executor.calls import Effect, JsonObject, ToolSpec
 from executor.errors import InvalidArguments, ToolDefinitionError
 from executor.tools.arguments import Arguments
+from executor.tools.defaults import with_first_defaults
 from executor.tools.function import Function
 from executor.tools.options import Options, ToolOptions
 
@@ -52,14 +55,27 @@ class Tool(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<Tool {self.name} ({self.effect})>"
 
-    def validate(self, arguments: JsonObject) -> Arguments:
-        """Check a model's arguments, or raise `InvalidArguments`, which names fields and rules but no value."""
+    def validate(self, arguments: JsonObject, defaults: str | None = None) -> Arguments:
+        """Check a model's arguments, or raise `InvalidArguments`, which names fields and rules but no value.
+
+        With what `defaults` gave for this call before, a default that differs each time keeps its first value.
+        """
         try:
-            return self._validator.validate(arguments)
+            checked = self._validator.validate(arguments)
+            if defaults and (now := self.defaults(checked)) not in (None, defaults):
+                pinned = with_first_defaults(arguments, json.loads(defaults), json.loads(now or "null"))
+                return replace(self._validator.validate(pinned), explicit=checked.explicit)
+            return checked
         except Exception as error:
             refusal = self._validator.explain(error) or f"checking them raised {type(error).__name__}"
         # Raised out here so that the original, which may quote values, is not attached to it.
         raise InvalidArguments(f"Invalid arguments for {self.name}: {refusal}.")
+
+    def defaults(self, arguments: Arguments) -> str | None:
+        """What to store so that an approval, a retry and a reconciler all see the values that factories made."""
+        if self._has_factories and arguments.values != arguments.explicit:
+            return json.dumps(arguments.values, default=str)
+        return None
 
     def reconcile(self, function: Hook) -> Hook:
         """Register the function that asks the other side what became of an `unknown` call."""
@@ -103,6 +119,7 @@ class Tool(Generic[P, R]):
             from executor.tools import plain_schema
 
             self._validator = plain_schema.SchemaValidator(self.body, self.schema)
+        self._has_factories: bool = getattr(self._validator, "has_factories", False)
         description = given.typed("description", str)
         self.description: str = summary if description is None else description
         self.spec = ToolSpec(self.name, self.description, self._validator.schema)

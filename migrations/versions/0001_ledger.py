@@ -26,6 +26,7 @@ CREATE TABLE executor.calls (
     fingerprint text NOT NULL,
     context_digest text NOT NULL,
     raw text,
+    defaults text,
     arguments text,
     labels jsonb,
     intent_window double precision,
@@ -107,7 +108,7 @@ CREATE TABLE executor.rules (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     definition jsonb NOT NULL,
     summary text NOT NULL,
-    added_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    added_at timestamptz,
     removed_at timestamptz);
 
 -- Random, so that no process mistakes a restored or rebuilt policy for the one that it has cached.

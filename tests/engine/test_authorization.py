@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from executor import Client, ExecutorError, ToolContext, ToolError
+from executor import Client, ExecutorError, Retry, ToolContext, ToolError
 from tests.support.proposals import chat
 from tests.support.servers import wait_until
 
@@ -215,3 +215,35 @@ def test_over_the_budget_a_person_decides(shop, paid):
     assert (waiting.status, paid) == ("awaiting_approval", [8])
     app.approve(waiting.reference, actor="ops", reason="fine")
     assert (ask(app, 8, request_id="r").status, ask(app, 1).status) == ("succeeded", "awaiting_approval")
+
+
+def test_nobody_is_asked_to_approve_a_duplicate(shop):
+    app = shop()
+    allow(app, decision="approve")
+    app.approve(ask(app, request_id="r").reference, actor="ops", reason="fine")
+    assert (ask(app, request_id="r").status, ask(app, request_id="r", turn=2).status) == ("succeeded", "duplicate")
+
+
+def test_a_retry_after_its_window_is_charged_again(make_app):
+    app = make_app()
+    allow(app, limit=1, per="1s")
+
+    @app.tool(effect="external")
+    def refund(ctx: ToolContext, cents: int, ending: str):
+        if ending == "later" and ctx.attempt == 1:
+            raise Retry(after=1.1)
+
+    assert [ask(app, ending=ending).status for ending in ("later", "paid")] == ["succeeded", "denied"]
+
+
+def test_an_edit_counts_calls_whose_condition_or_amount_is_no_longer_stored(make_app):
+    app = make_app()
+
+    @app.tool(effect="external", redact=("ending",))
+    def refund(ending: str, cents: int, fee: int = 8): ...
+
+    rule = allow(app, when="args.ending == 'paid'")
+    ask(app)
+    app.policy.remove(rule.id)
+    allow(app, when="args.ending in ['paid', 'other']", limit=10, per="1h", sum="fee")
+    assert ask(app).error.code == "over_budget"

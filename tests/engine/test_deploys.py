@@ -124,3 +124,50 @@ def test_a_client_that_knows_no_tool_stores_no_argument_for_show(version, make_a
     assert turn.outcomes[0].arguments == {"note": "[REDACTED]", "order": "[REDACTED]"}
     start_worker(worker)
     assert turn.wait(20).outcomes[0].arguments == {"note": "[REDACTED]", "order": "A"}
+
+
+def with_cents(order: str, cents: int): ...
+def with_note(order: str, cents: int = 5, note: str = ""): ...
+
+
+@pytest.mark.parametrize("tools", [(with_cents, with_note), (with_note, with_cents)])
+def test_the_same_json_is_one_intent_whatever_defaults_a_deploy_adds(version, tools):
+    statuses = []
+    for turn, tool in enumerate(tools):
+        (app := version()).tool(effect="external", name="refund")(tool)
+        statuses += [app.execute(chat(("refund", {"order": "A", "cents": 5})), turn=turn, **WHO).outcomes[0].status]
+    assert statuses == ["succeeded", "duplicate"]
+
+
+def test_once_per_survives_a_new_argument_with_a_default(version):
+    old, new = version(), version()
+    old.tool(effect="external", name="refund", once_per=("order",))(plain)
+    new.tool(effect="external", name="refund", once_per=("order", "cents"))(with_five)
+    old.execute(chat(("refund", {"order": "A"})), **WHO)
+    assert (
+        new.execute(chat(("refund", {"order": "A"})), request_id="2", principal="bot").outcomes[0].status == "duplicate"
+    )
+
+
+def test_calls_with_a_new_argument_are_left_for_the_new_worker(version, start_worker):
+    old, new = version(), version(concurrency=1)
+    old.tool(effect="external", name="refund")(plain)
+    new.tool(effect="external", name="refund")(with_five)
+    start_worker(old)
+    start_worker(new)
+    response = chat(("refund", {"order": "A", "cents": 1}))
+    turns = new.submit_many([{"response": response, "request_id": str(n), "principal": "bot"} for n in range(20)])
+    assert {turn.wait(30).outcomes[0].status for turn in turns} == {"succeeded"}
+    assert new.submit(chat(("refund", {})), **WHO).wait(30).outcomes[0].status == "rejected"
+
+
+def test_a_queues_calls_wait_while_its_only_worker_restarts(version, make_app, start_worker):
+    special = version()
+    special.tool(effect="read", name="render", queue="gpu")(lambda: 1)
+    start_worker(version())
+    start_worker(special, "gpu").stop()
+    wait_until(lambda: special._engine is None)
+    turn = make_app(Client).submit(chat(("render", {})), **WHO)
+    assert not turn.wait(1.5).settled
+    start_worker(special, "gpu")
+    assert turn.wait(20).outcomes[0].result == 1

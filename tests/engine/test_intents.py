@@ -133,3 +133,11 @@ def test_a_pruned_call_still_holds_its_key_and_intent(app):
     )
     assert "Do not call again" in replay.contents[0]
     assert (app.outcome(copy.reference).result, ask(app).status, paid) == (None, "duplicate", ["A"])
+
+
+def test_same_within_widens_the_intent_and_never_narrows_it(app):
+    paid = declare(app)
+    assert [ask(app, request_id=r, same_within=0.5).status for r in "ab"] == ["succeeded", "duplicate"]
+    time.sleep(0.5)
+    assert [ask(app, request_id="a", same_within=s).status for s in (0.5, None)] == ["duplicate"] * 2
+    assert (ask(app, request_id="c", same_within=0.5).status, len(paid)) == ("succeeded", 2)

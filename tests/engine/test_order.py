@@ -152,3 +152,20 @@ def test_a_line_moves_on_past_calls_that_end_without_starting(app, make_app, log
     app.resolve(lost.references[0], status="failed", actor="ops", reason="checked")
     wait_until(lambda: "-11" in log, 15)
     assert [app.outcome(turn.references[0]).status for turn in turns[:11]] == ["denied"] * 11
+
+
+def test_a_read_whose_key_conflicts_blocks_nothing(run, log):
+    for n in range(15):
+        run(("read", {"name": "a", "seconds": 0}), request_id=str(n))
+        turn = run(("read", {"name": "x"}), ("write", {"name": "b", "seconds": 0}), request_id=str(n))
+        assert statuses(turn) == ["conflict", "succeeded"]
+
+
+def test_time_in_a_line_does_not_count_against_the_start(app, make_app, log, start_worker):
+    hasty = make_app(lease_seconds=0.1, start_within_seconds=0.8)
+    hasty.tool(effect="read", name="capped", max_concurrency=1)(app.tools["capped"].__wrapped__)
+    start_worker(hasty)
+    calls = [("capped", {"name": str(n), "seconds": 0.2}) for n in range(8)]
+    turn = hasty.submit(chat(*calls), request_id="r", principal="bot", ordered=False).wait(30)
+    assert "skipped" not in statuses(turn)
+    assert turn.settled
