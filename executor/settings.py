@@ -1,10 +1,14 @@
 """Settings: arguments first, then `EXECUTOR_*` variables, then `.env` in the working directory."""
 
+import os
+import sys
+from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, PositiveInt, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+from pydantic_settings import BaseSettings, DotEnvSettingsSource, SettingsConfigDict, SettingsError
 
 from executor.calls import Limits
 from executor.errors import ConfigurationError
@@ -31,7 +35,7 @@ class Settings(BaseSettings):
     app: str | None = Field(None, description="The `module:attribute` that holds your tools")
     database_url: str | None = Field(None, repr=False, description="`postgresql://...`, or `embedded`")
     broker_url: str | None = Field(None, repr=False, description="Redis or RabbitMQ; unset means PGMQ in the database")
-    data_dir: Path = Field(Path(".executor"), description="Where the embedded cluster keeps its data")
+    data_dir: Path | None = Field(None, description="The embedded ledger's folder. Unset: the project's `.executor`")
     log_level: LogLevel | None = Field(None, description="Unset: `info` in a worker or server, else `warning`")
 
     lease_seconds: Seconds = Field(30, description="How long a silent holder keeps a call")
@@ -69,17 +73,63 @@ class Settings(BaseSettings):
         )
 
 
+class Origin(NamedTuple):
+    folder: Path
+    script: Path | None
+
+
+@cache
+def origin() -> Origin:
+    """The working directory and main script when settings were first read, which no later `chdir` changes."""
+    # A child that `multiprocessing` spawns has its parent's script under the first name.
+    file = getattr(sys.modules.get("__mp_main__") or sys.modules.get("__main__"), "__file__", None)
+    script = Path(file).resolve() if file and os.path.isfile(file) else None
+    try:
+        return Origin(Path.cwd(), script)
+    except FileNotFoundError:  # deleted under us, which matters only to an embedded ledger
+        return Origin(Path(), script)
+
+
 def load_settings(**overrides: Any) -> Settings:
     """Read the settings, or say which one is wrong. Never quotes a value: it could be a password."""
     if strangers := overrides.keys() - Settings.model_fields.keys():
         choices = ", ".join(Settings.model_fields)
         raise ConfigurationError(f"There is no setting named {', '.join(sorted(strangers))}. Choose from: {choices}.")
+    origin()
     try:
+        _refuse_slips()
         return Settings(**overrides)
     except ValidationError as error:
         faults = (f"EXECUTOR_{str(fault['loc'][0]).upper()}: {fault['msg']}" for fault in error.errors())
         raise ConfigurationError("; ".join(faults) + ".") from None
     except SettingsError as error:
-        raise ConfigurationError(f'{error}. Write a list as JSON, such as ["iban"].') from None
+        name = next((f"EXECUTOR_{name.upper()}" for name in Settings.model_fields if f'"{name}"' in str(error)), error)
+        raise ConfigurationError(f'{name}: write a list as JSON, such as ["iban", "dob"].') from None
     except (UnicodeError, OSError) as error:
         raise ConfigurationError(f"Cannot read .env ({type(error).__name__}). It must be readable UTF-8.") from None
+
+
+def _refuse_slips() -> None:
+    """An ignored `EXECUTOR_REDACT_FIELD` would store what it was meant to hide."""
+    in_file = DotEnvSettingsSource(Settings, env_ignore_empty=False).env_vars
+    for place, names in (("the environment", list(os.environ)), (".env", list(in_file))):
+        for name in map(str.upper, names):
+            if name.startswith("EXECUTOR_") and (meant := _meant(name.removeprefix("EXECUTOR_").lower())):
+                raise ConfigurationError(
+                    f"{name}, in {place}, is not a setting. Did you mean EXECUTOR_{meant.upper()}?"
+                )
+
+
+def _meant(name: str) -> str | None:
+    """The setting that `name` is a slip for. Other programs use our prefix too, so it must be very close."""
+    known = Settings.model_fields
+    if name in known or name.startswith("test_"):
+        return None
+    letters = {setting.replace("_", ""): setting for setting in known}
+    typed = name.replace("_", "")
+    for spelling, setting in letters.items():
+        if sorted(typed) == sorted(spelling) or setting in (f"{name}_seconds", f"{name}_bytes"):
+            return setting
+    close = [letters[spelling] for spelling in get_close_matches(typed, letters, n=1, cutoff=0.875)]
+    # A setting's whole name with further words, such as OLD_DATABASE_URL, was chosen on purpose.
+    return close[0] if close and f"_{close[0]}_" not in f"_{name}_" else None
