@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Literal, NamedTuple
 
-from executor import Client
+from executor import Client, wiring
 from executor.broker import Publisher, broker_kind
 from executor.calls import Status
 from executor.cli import loading
+from executor.cli.policy import known_tools
 from executor.errors import ExecutorError
 from executor.ledger import lookups, workers
 from executor.ledger.tables import REVISION
+from executor.policy.doubts import doubts
 from executor.policy.patterns import matches
 from executor.settings import EMBEDDED
 
@@ -59,7 +61,7 @@ def _database(client: Client) -> _Findings:
         info = connection.info
         place = f"database {info.dbname} at {info.host}:{info.port}"
         if (settings.database_url or "").strip() == EMBEDDED:
-            place = f"embedded in {settings.data_dir.absolute()}"
+            place = f"embedded in {wiring.embedded_folder(settings)}"
         yield "ok", f"PostgreSQL {info.server_version // 10000}, {place}, with fsync on."
 
 
@@ -104,7 +106,10 @@ def _policy(client: Client) -> _Findings:
     granting = {rule.tool for rule in rules if rule.decision != "deny"}
     if closed := [name for name in names if not any(matches(pattern, name) for pattern in granting)]:
         yield "warning", f"No rule allows {', '.join(closed)}. Add one with `executor policy add`."
-    for rule in rules if names else ():
-        if not any(matches(rule.tool, name) for name in names):
-            fix = f"Check its spelling, or run `executor policy remove {rule.id}`."
-            yield "warning", f"Rule {rule.id} is for {rule.tool}, which matches no known tool. {fix}"
+    tools = known_tools(client)
+    for rule in rules:
+        for _, doubt in doubts(rule, tools):
+            yield (
+                "warning",
+                f"Rule {rule.id}: {doubt.rstrip('?')}. To remove it, run `executor policy remove {rule.id}`.",
+            )

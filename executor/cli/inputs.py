@@ -5,6 +5,7 @@ import os
 import sys
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from typer import BadParameter
@@ -17,10 +18,10 @@ if TYPE_CHECKING:
     from executor.engine.searches import Filters
 
 
-def read_file(path: str, limit: int) -> bytes:
+def read_file(path: str, limit: int, typed_in: Path = Path()) -> bytes:
     """`-` is standard input. One byte past the limit is read, for the reader to refuse, and no more."""
     try:
-        with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+        with nullcontext(sys.stdin.buffer) if path == "-" else open(typed_in / path, "rb") as file:
             return file.read(limit + 1)
     except OSError as error:
         raise InvalidRequest(f"Cannot read {path}: {error.strerror}.", code="unreadable_file") from None

@@ -45,6 +45,8 @@ def _import(target: str) -> "Client":
     from executor import Client
 
     path, _, attribute = target.strip().partition(":")
+    if path.startswith(("/", "~/", "../")):
+        path = _enter_project(Path(path).expanduser().resolve())
     name, attribute = path.removeprefix("./").removesuffix(".py").replace("/", "."), attribute or "app"
     if not all(part.isidentifier() for part in (*name.replace("-", "_").split("."), attribute)):
         raise _wrong("--app or EXECUTOR_APP must be MODULE:ATTR, such as shop:app for `app` in ./shop.py.")
@@ -63,6 +65,18 @@ def _import(target: str) -> "Client":
         problem = "is not an Executor" if hasattr(module, attribute) else "does not exist"
         raise _wrong(f"{name}:{attribute} {problem}. {advice}")
     return found
+
+
+def _enter_project(file: Path) -> str:
+    """Work where the application lives, to find its `.env` and ledger from anywhere. Returns its path from there."""
+    from executor.settings import origin
+
+    if not os.path.isfile(file):
+        raise _wrong(f"There is no file {file}. Check --app or EXECUTOR_APP.")
+    project = next(folder for folder in file.parents if not (folder / "__init__.py").exists())
+    os.chdir(project)
+    origin.cache_clear()
+    return str(file.relative_to(project))
 
 
 def _failed_import(name: str, error: BaseException) -> ConfigurationError:

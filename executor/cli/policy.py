@@ -1,5 +1,7 @@
 """`policy`: edit and question the policy table."""
 
+from difflib import get_close_matches
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -11,6 +13,7 @@ from executor.cli.terminal import Styled
 if TYPE_CHECKING:
     from executor import Client
     from executor.policy import Rule
+    from executor.policy.doubts import Schemas
 
 group = typer.Typer(help="Edit and question the policy table.", no_args_is_help=True)
 
@@ -35,14 +38,13 @@ def add(
     app: options.App = None,
 ) -> None:
     """Add a rule, unless an equal one is in force."""
-    from executor.policy import file
+    from executor.policy.doubts import doubts
 
     more = {"when": when, "limit": limit, "per": per, "sum": sum_, "by": by, "over": over, "note": note}
     with loading.client(app) as client:
         before = client.policy.rules()
         rule = client.policy.add(principal=principal, tool=tool, decision=decision, actor=inputs.actor(actor), **more)
-        _, doubts = file.load(file.dump([rule]), source="", known_tools=_known_tools(client))
-        terminal.note(*(f"Warning: {doubt.partition(': ')[2]}" for doubt in doubts))
+        terminal.note(*(f"Warning: {doubt}" for _, doubt in doubts(rule, known_tools(client))))
         _show("Already in force as" if rule in before else "Added", rule, as_json)
 
 
@@ -92,8 +94,9 @@ def apply(
     """Make a file's rules the whole policy, all or nothing."""
     from executor.policy import file
 
+    typed_in = Path.cwd()  # an application given by its path is loaded in its own folder
     with loading.client(app) as client:
-        wanted = _read_rules(client, path)
+        wanted = _read_rules(client, path, typed_in)
         if dry_run:
             added, removed = file.diff(client.policy.rules(), wanted)
         else:
@@ -145,24 +148,30 @@ def explain(
             terminal.say("    ", Styled("error" if finding.matched is None else mark, "bold"), f": {finding.why}")
         for rule in verdict.budgets if verdict.decision != "deny" else ():
             terminal.say(f"It must also fit the budget of rule {rule.id} when it starts.")
-        if not explanation.findings:
+        if args is None and any(finding.matched is None for finding in explanation.findings):
+            terminal.note("No arguments were given. If a condition reads them, add --args JSON.")
+        if (known := known_tools(client)) and tool not in known:
+            near = get_close_matches(tool, known, n=1)
+            terminal.note(
+                f"No known tool is named {tool}. " + (f"Did you mean {near[0]}?" if near else "See `executor tools`.")
+            )
+        elif not explanation.findings:
             terminal.note("No rule covers this principal and tool. To allow it:")
             terminal.note(f"  {views.allowing_command(principal, tool)}")
 
 
-def _read_rules(client: "Client", path: str) -> list["Rule"]:
+def _read_rules(client: "Client", path: str, typed_in: Path) -> list["Rule"]:
     from executor.policy import file
 
-    data = inputs.read_file(path, _PAST_ANY_POLICY)
-    rules, doubts = file.load(data, source="standard input" if path == "-" else path, known_tools=_known_tools(client))
+    data = inputs.read_file(path, _PAST_ANY_POLICY, typed_in)
+    rules, doubts = file.load(data, source="standard input" if path == "-" else path, known_tools=known_tools(client))
     terminal.note(*(f"Warning: {doubt}" for doubt in doubts))
     return rules
 
 
-def _known_tools(client: "Client") -> list[str] | None:
-    """None when no tool is known at all, which says nothing about a pattern."""
+def known_tools(client: "Client") -> "Schemas":
     catalog = client.engine.catalog
-    return [*catalog.tools, *catalog.published()] or None
+    return {listing.name: listing.parameters for listing in (*catalog.published().values(), *catalog.own())}
 
 
 def _show(done: str, rule: "Rule", as_json: bool) -> None:

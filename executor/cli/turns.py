@@ -1,11 +1,16 @@
 """`run`, `submit` and `parse`: the commands that read a model's response."""
 
+import shlex
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
+from executor.calls import DEFAULT_QUEUE, Status
 from executor.cli import exits, inputs, loading, options, signals, terminal, views
+from executor.errors import DatabaseUnavailable
 
 if TYPE_CHECKING:
     from executor import Client, Turn
@@ -42,15 +47,21 @@ def run(
     app: options.App = None,
 ) -> None:
     """Run a response's calls in this process."""
+    typed_in = Path.cwd()  # an application given by its path is loaded in its own folder
     with terminal.output_reserved(), loading.find_app(app) as executor:
         request = _request(executor, request_id, principal, tenant, turn, context, label, unordered, on_failure)
-        response = inputs.read_file(file, executor.settings.max_response_bytes)
+        response = inputs.read_file(file, executor.settings.max_response_bytes, typed_in)
         signals.interrupt_on_signal()
         try:
             with terminal.progress("Running"):
                 done = executor.execute(response, timeout=timeout, **request)
         except KeyboardInterrupt:
-            terminal.note("Letting started calls finish. The same command again goes on from there.")
+            terminal.note(
+                "Letting started calls finish. The same command again goes on from there.",
+                "The others stay pending, and a worker may run them. To stop one, find it and cancel it:",
+                f"  executor calls list --status pending --request-id {shlex.quote(request_id)}",
+                "  executor calls cancel REF --reason TEXT",
+            )
             raise
         _report(executor, done, as_json, waited=True)
 
@@ -71,12 +82,13 @@ def submit(
     app: options.App = None,
 ) -> None:
     """Commit a response's calls for workers to run."""
+    typed_in = Path.cwd()
     with loading.client(app) as client:
         from executor.engine.requests import read_timeout
 
         seconds, waited = read_timeout(timeout), wait or timeout is not None
         request = _request(client, request_id, principal, tenant, turn, context, label, unordered, on_failure)
-        submitted = client.submit(inputs.read_file(file, client.settings.max_response_bytes), **request)
+        submitted = client.submit(inputs.read_file(file, client.settings.max_response_bytes, typed_in), **request)
         _report(client, _wait(client, submitted, seconds) if waited else submitted, as_json, waited=waited)
 
 
@@ -117,15 +129,30 @@ def _request(
 
 
 def _wait(client: "Client", turn: "Turn", seconds: float) -> "Turn":
-    from executor.ledger import workers
-
     with terminal.progress("Waiting for a worker"):
         turn = turn.wait(min(seconds, _PATIENCE))
         if turn.settled:
             return turn
-        if not any(worker.live for worker in workers.known(client.engine.database.run)):
-            terminal.note("No worker is running. The calls are stored, and run once you start `executor worker`.")
+        with suppress(DatabaseUnavailable):  # the wait rides an outage out, and a remark must not end it
+            _remark_on_workers(client, turn)
         return turn.wait(max(seconds - _PATIENCE, 0))
+
+
+def _remark_on_workers(client: "Client", turn: "Turn") -> None:
+    from executor.ledger import lookups, workers
+
+    run = client.engine.database.run
+    served = {queue for worker in workers.known(run) if worker.live for queue in worker.queues}
+    records = lookups.read(run, [outcome.reference for outcome in turn.outcomes]).values()
+    waiting = [record for record in records if record.status == Status.PENDING]
+    # A call may still be on the default queue, from which a worker will pass it on to its tool's.
+    listings = client.engine.catalog.published()
+    needed = {one.queue for record in waiting for one in (record, listings.get(record.tool)) if one}
+    for queue in sorted(needed - served if needed or served else [DEFAULT_QUEUE]):
+        where, option = ("", "") if queue == DEFAULT_QUEUE and not served else (f" on {queue}", f" --queue {queue}")
+        terminal.note(
+            f"No worker is running{where}. The calls are stored, and run once you start `executor worker{option}`."
+        )
 
 
 def _report(client: "Client", turn: "Turn", as_json: bool, *, waited: bool) -> None:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 CALL_HEADINGS = ("Reference", "Status", "Tool", "Principal", "Created", "Request")
 
 _MOST_RULES = 10
+_PRUNED = "its arguments and result were erased"
 _COLOURS = {Status.SUCCEEDED: "green", Status.DUPLICATE: "cyan", Status.UNKNOWN: "bold magenta"}
 
 
@@ -30,6 +31,8 @@ def show_turn(outcomes: Sequence[Outcome]) -> None:
         terminal.say(status(outcome.status), "  ", shorten(outcome.tool, 64), "  ", outcome.reference, replayed)
         for name, text in _answer(outcome).items():
             terminal.say("  ", Styled(f"{name}: ", "dim"), shorten(text, 2000))
+        if outcome.pruned:
+            terminal.say("  ", Styled("pruned: ", "dim"), _PRUNED)
 
 
 def call_row(outcome: Outcome) -> list[object]:
@@ -57,7 +60,7 @@ def show_call(outcome: Outcome, rule: str | None) -> None:
             "created": outcome.created_at,
             "started": outcome.started_at,
             "finished": outcome.finished_at,
-            "pruned": "its arguments and result were erased" if outcome.pruned else None,
+            "pruned": _PRUNED if outcome.pruned else None,
         }
     )
 
@@ -81,8 +84,11 @@ def _advice(client: "Client", outcome: Outcome) -> Iterator[str]:
         yield "A person must approve or deny it:"
         yield f"  executor calls approve {outcome.reference} --reason TEXT"
     elif outcome.status is Status.UNKNOWN:
-        yield "Unless its reconciler settles it, find out whether it happened, and then run:"
-        yield f"  executor calls resolve {outcome.reference} --as succeeded|failed --reason TEXT"
+        yield "If it stays unknown, find out whether it happened, and then run one of these:"
+        for ending in (Status.SUCCEEDED, Status.FAILED):
+            yield f"  executor calls resolve {outcome.reference} --as {ending} --reason TEXT"
+    elif outcome.error and outcome.error.code == "unknown_tool" and outcome.tool in client.engine.catalog.tools:
+        yield "Your application has this tool now. Restart any older worker, then send it under a new request ID."
     elif outcome.error and outcome.error.code == "no_rule":
         rules = client.policy.rules()
         near = [rule for rule in rules if rule.decision != "deny" and rule.covers(outcome.principal, outcome.tool)]
@@ -105,7 +111,8 @@ def allowing_command(principal: str, tool: str) -> str:
 
 
 def _answer(outcome: Outcome) -> dict[str, str]:
-    shown = {"error": f"{outcome.error.message} ({outcome.error.code})"} if outcome.error else {}
+    label = "note" if outcome.related_status is Status.SUCCEEDED and outcome.status is Status.DUPLICATE else "error"
+    shown = {label: f"{outcome.error.message} ({outcome.error.code})"} if outcome.error else {}
     if outcome.result is not None or (outcome.status is Status.SUCCEEDED and not outcome.pruned):
         shown["result"] = compact(outcome.result)
     return shown

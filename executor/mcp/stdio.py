@@ -13,12 +13,15 @@ from executor.engine.requests import read_request
 from executor.engine.threads import start_loop
 from executor.mcp.calls import Calls, Identity
 from executor.mcp.server import make_server
+from executor.telemetry.logs import log
 
 
 def serve_stdio(app: Client, *, principal: str, tenant: str | None = None) -> None:
     """Block until the client leaves, or SIGTERM or SIGINT comes, and what had started has been recorded."""
     read_request({"request_id": "-", "principal": principal, "tenant": tenant}, app.settings.limits)
-    app.listings(principal=principal)  # a wrong setting should stop the start, not fail each call
+    if not app.listings(principal=principal):  # also, a wrong setting should stop the start, not fail each call
+        reason = "No rule allows this principal any known tool. See `executor policy list` and `executor tools`."
+        log().warning("no_tools_offered", principal=principal, reason=reason)
     calls = Calls(app)
     # On a thread of its own, because the SDK's read of standard input cannot be interrupted.
     loop = start_loop()

@@ -29,13 +29,15 @@ class Condition:
     def __init__(self, source: str) -> None:
         self.source = source
         self._compiled: tuple[Any, str | None] | None = None
+        self.paths: list[Path] = []
         self._reads: Reads = {}
         self._regexes: list[str] = []
         self._rounds_integers = False
         depth, conjunction = 0, True
         for token in _TOKEN.finditer(source):
             if token["path"]:
-                _add(self._reads, _path(token["path"]))
+                self.paths.append(_path(token["path"]))
+                _add(self._reads, self.paths[-1])
             elif token["regex"]:
                 self._regexes.append(token["regex"])
             elif token[0] == "double" or (token["double"] and float(token[0]) >= EXACT):

@@ -11,7 +11,7 @@ from typing import Any
 import tomlkit
 
 from executor.errors import PolicyError
-from executor.policy.patterns import matches
+from executor.policy.doubts import Schemas, doubts
 from executor.policy.rule import FieldError, Rule
 
 _LARGEST = 4 * 1024 * 1024
@@ -26,7 +26,7 @@ _PLACE = re.compile(
 )
 
 
-def load(data: bytes | str, *, source: str, known_tools: Iterable[str] | None = None) -> tuple[list[Rule], list[str]]:
+def load(data: bytes | str, *, source: str, known_tools: Schemas | None = None) -> tuple[list[Rule], list[str]]:
     """Return a file's rules and warnings, or raise `PolicyError` with a line for each rule that is wrong."""
     text, document = _parse(data, source)
     top, places = _lines(text)
@@ -43,7 +43,6 @@ def load(data: bytes | str, *, source: str, known_tools: Iterable[str] | None = 
         lines = places[number - 1] if number <= len(places) else {"": top.get("rule", 1)}
         return f"{source}, line {lines.get(field, lines[''])}, rule {number}"
 
-    tools = None if known_tools is None else set(known_tools)
     numbers: dict[Rule, int] = {}
     errors, warnings = [], []
     for number, table in enumerate(tables, 1):
@@ -54,7 +53,7 @@ def load(data: bytes | str, *, source: str, known_tools: Iterable[str] | None = 
             continue
         if numbers.setdefault(rule, number) != number:
             warnings.append(f"{place(number, '')}: repeats rule {numbers[rule]}, so it is left out")
-        warnings += [f"{place(number, field)}: {doubt}" for field, doubt in _doubts(rule, tools)]
+        warnings += [f"{place(number, field)}: {doubt}" for field, doubt in doubts(rule, known_tools or {})]
     if errors:
         more = [f"and {len(errors) - _MOST_ERRORS} more"] if len(errors) > _MOST_ERRORS else []
         raise PolicyError("\n".join(errors[:_MOST_ERRORS] + more))
@@ -130,13 +129,3 @@ def _rule(table: dict[str, Any]) -> Rule:
     if not isinstance(table.get("per", ""), str):
         raise FieldError("per", 'needs a unit, in quotes, such as "90s", "1h" or "7d"')
     return Rule.from_fields(table)
-
-
-def _doubts(rule: Rule, tools: set[str] | None) -> Iterator[tuple[str, str]]:
-    if tools is not None and rule.tool not in tools and not any(matches(rule.tool, tool) for tool in tools):
-        yield "tool", f"tool {rule.tool!r} matches no known tool; check its spelling and letter case"
-    for field, text in (("principal", rule.principal), ("when", rule.when or "")):
-        if "\xa0" in text or not unicodedata.is_normalized("NFC", text):
-            yield field, f"{field} holds a no-break space or a separate accent, which typed text will not match"
-    if rule.budget and rule.budget.sum and rule.budget.sum.startswith("args."):
-        yield "sum", f"sum looks inside an argument named args; did you mean {rule.budget.sum[5:]!r}?"

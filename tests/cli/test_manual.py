@@ -64,7 +64,7 @@ def test_the_tutorial_does_what_it_says(spawn, tmp_path, monkeypatch):
             browser = build_opener(ProxyHandler({}), HTTPCookieProcessor(CookieJar()))
             browser.open(link).close()
             with browser.open(f"{link.partition('/sign-in')[0]}/calls/{waiting}") as shown:
-                assert "req-4" in shown.read().decode()
+                assert "req-5" in shown.read().decode()
         else:
             printed = "".join(follow(line.replace("op_...", waiting)) for line in block.splitlines())
             waiting = next(iter(re.findall(r"calls approve (op_\w+)", printed)), waiting)

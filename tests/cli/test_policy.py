@@ -47,3 +47,20 @@ def test_explain_names_the_rule_that_decides(ledger, cli):
     assert cli(*explain, '{"cents": 5}', "--json").json["rule"]["id"] == 1
     lines = cli(*explain, '{"cents": 6}').out.splitlines()
     assert lines[0].startswith("deny") and lines[-1].strip() == "decides: its condition is true"
+
+
+def test_an_argument_that_the_tool_lacks_is_a_warning_everywhere(ledger, cli):
+    assert "Warning" not in cli("-A", "shop", *RULE, *BUDGET, "--when", "args.order != 'x'").err
+    assert "when names the argument 'cnts'" in cli("-A", "shop", *RULE, "--when", "args.cnts > 5").err
+    assert "sum names the argument 'amount'" in cli("-A", "shop", *RULE, *BUDGET[:5], "amount").err
+    applied = cli("-A", "shop", "policy", "apply", "-", stdin=cli("policy", "list", "--toml").out.encode())
+    for said in (applied.err, cli("-A", "shop", "doctor").out):
+        assert "'cnts'" in said and "'amount'" in said and "'cents'" not in said
+
+
+def test_explain_points_at_a_misspelt_tool_and_at_missing_arguments(ledger, cli):
+    cli(*RULE, "--when", "args.cents > 5")
+    explain = ["-A", "shop", "policy", "explain", "--principal", "bot", "--tool"]
+    slip = cli(*explain, "paay").err
+    assert "Did you mean pay?" in slip and "policy add" not in slip
+    assert "add --args" in cli(*explain, "pay").err

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from executor.errors import DatabaseUnavailable
 from executor.testing import propose
 from tests.support.proposals import chat
 from tests.support.servers import wait_until
@@ -86,7 +87,7 @@ def test_a_terminated_run_records_the_call_that_it_started(allowed, cli, spawn, 
     running = spawn("run", "response.json", "-A", "shop", "--request-id", "r", "--principal", "bot")
     wait_until(Path("started").exists, 60)
     running.send_signal(signal.SIGTERM)
-    running.line_with("Letting started calls finish")
+    running.line_with("executor calls cancel")
     Path("go").touch()
     assert (running.wait(30), payments()) == (130, ["slowly"])
     assert cli("calls", "list", "--json").json[0]["status"] == "succeeded"
@@ -118,3 +119,47 @@ def test_tools_are_listed_with_no_database(cli):
         "message_customer",
     ]
     assert cli("tools", "-A", "tools", "--json").json[1]["effect"] == "external"
+
+
+def test_a_wait_outlasts_an_outage_during_its_look_for_workers(allowed, send, monkeypatch):
+    def away(*_):
+        raise DatabaseUnavailable("Cannot reach the database.")
+
+    def wait(turn, seconds):
+        monkeypatch.setattr("executor.ledger.workers.known", away)
+        return turn
+
+    monkeypatch.setattr("executor.turn.Turn.wait", wait)
+    waited = send("submit", PAY, more=["--json", "--wait"])
+    assert (waited.code, waited.json["outcomes"][0]["status"]) == (4, "pending")
+
+
+def test_an_app_given_by_its_path_brings_its_env_file(allowed, cli, payments, tmp_path, monkeypatch, database_url):
+    Path(".env").write_text(f"EXECUTOR_DATABASE_URL={database_url}")
+    monkeypatch.delenv("EXECUTOR_DATABASE_URL")
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    Path("response.json").write_text(json.dumps(chat(PAY)))
+    run = ["run", "response.json", "--request-id", "r", "--principal", "bot", "-A"]
+    assert "There is no file" in cli(*run, tmp_path / "shpo.py").err
+    assert (cli(*run, tmp_path / "shop.py").code, payments()) == (0, ["A"])
+
+
+def test_the_advice_for_an_unknown_call_can_be_pasted(allowed, cli, send):
+    command = send("run", ("doubt", {})).err.splitlines()[-1]
+    assert cli(*shlex.split(command)[1:], "--json").json["status"] == "failed"
+
+
+def test_a_duplicate_of_a_success_is_no_error_and_a_pruned_replay_says_so(allowed, cli, send):
+    send("run", PAY)
+    repeated = send("run", (*PAY, "call_again"), more=()).out
+    assert "duplicate" in repeated and "error:" not in repeated
+    cli("prune", "--principal", "bot", "--yes")
+    assert "were erased" in send("run", PAY, more=()).out
+
+
+def test_a_call_that_an_older_process_rejected_advises_a_restart(allowed, send):
+    send("run", ("new", {}))
+    with open("shop.py", "a") as file:
+        file.write("@app.tool(effect='read')\ndef new() -> None:\n    'Added since.'\n")
+    assert "Restart any older worker" in send("run", ("new", {})).err

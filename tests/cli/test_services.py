@@ -106,3 +106,12 @@ def test_mcp_prints_only_the_protocol(allowed, spawn, payments):
     server.communicate(timeout=30)
     assert (server.returncode, payments()) == (0, ["A"])
     assert [json.loads(line)["id"] for line in server.out.splitlines()] == [1, 2]
+
+
+def test_a_wait_names_the_queue_that_nobody_serves(allowed, spawn, send):
+    spawn("worker", "-A", "shop").line_with("worker_ready")
+    assert "executor worker --queue bulk" in send("submit", ("bulk", {}), more=["--timeout", "0.1"]).err
+
+
+def test_mcp_says_when_it_offers_nothing(ledger, spawn):
+    assert "bto" in spawn("mcp", "-A", "shop", "--principal", "bto").line_with("no_tools_offered")

@@ -77,7 +77,7 @@ def test_an_unreadable_file_says_why(data, message):
 
 
 def test_an_unknown_tool_and_a_repeat_are_only_warnings():
-    rules, warnings = load(FILE + dump(RULES[:1]), source="p", known_tools=["get_order", "Refund"])
+    rules, warnings = load(FILE + dump(RULES[:1]), source="p", known_tools={"get_order": {}, "Refund": {}})
     assert rules == RULES
     assert [warning.split(";")[0] for warning in warnings] == [
         "p, line 13, rule 2: tool 'refund' matches no known tool",
