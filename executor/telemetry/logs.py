@@ -51,11 +51,11 @@ def log() -> FilteringBoundLogger:
 
 
 def describe_exception(error: BaseException) -> dict[str, Any]:
-    """Its type and where it was raised. Only our own errors' texts are sure to quote no payload."""
+    """Its type and each line that it passed, once. Only our own errors' texts are sure to quote no payload."""
     if isinstance(error, ExecutorError):
         return {"error": error.code, "reason": error.message}
     frames = [f"{frame.f_code.co_filename}:{line}" for frame, line in traceback.walk_tb(error.__traceback__)]
-    return {"error": type(error).__name__, "raised_at": frames[-5:]}
+    return {"error": type(error).__name__, "raised_at": list(dict.fromkeys(frames))}
 
 
 def set_level(level: str) -> None:

@@ -13,6 +13,8 @@ from executor.errors import ToolDefinitionError
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 # PGMQ makes a lower-case table name from it, and has room for 47 characters.
 _QUEUE = re.compile(r"[a-z][a-z0-9_]{0,46}")
+# What other task libraries call our options.
+_ELSEWHERE = {"retries": "attempts", "max_retries": "attempts", "retry": "attempts", "time_limit": "timeout"}
 
 
 class ToolOptions(TypedDict, total=False):
@@ -42,8 +44,9 @@ class Options:
         known = list(ToolOptions.__annotations__)
         for option in given:
             if option not in known:
-                choices = get_close_matches(option, known) or known
-                raise ToolDefinitionError(f"there is no option {option}=; did you mean {' or '.join(choices)}?")
+                near = [_ELSEWHERE[option]] if option in _ELSEWHERE else get_close_matches(option, known)
+                hint = f"did you mean {' or '.join(near)}?" if near else f"the options are {', '.join(known)}"
+                raise ToolDefinitionError(f"there is no option {option}=; {hint}")
         self._given = given
 
     def typed(self, option: str, kind: type) -> Any:

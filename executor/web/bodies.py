@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect
 from executor.calls import JsonObject
 from executor.errors import InvalidRequest, LimitExceeded
 from executor.formats.decoding import DECODER, RepeatedKey
-from executor.web.problems import UnreadableBody
+from executor.web.problems import UnreadableBody, name_field
 
 
 async def read(request: Request, most: int) -> bytearray:
@@ -36,8 +36,12 @@ def fields(body: bytearray, known: Collection[str]) -> JsonObject:
         raise UnreadableBody(f"The body is not JSON: {what} at line {error.lineno}, column {error.colno}.") from None
     except RecursionError:
         raise LimitExceeded("The body is nested far deeper than EXECUTOR_MAX_ARGUMENT_DEPTH allows.") from None
-    if not isinstance(value, dict) or any(name not in known for name in value):
-        raise InvalidRequest(f"The body must be a JSON object with no fields but these: {', '.join(known)}.")
+    rule = f"The body must be a JSON object with no fields but these: {', '.join(known)}."
+    if not isinstance(value, dict):
+        raise InvalidRequest(rule)
+    if (stranger := next((name for name in value if name not in known), None)) is not None:
+        bare = " Put the model's response under response." if "response" in known and "response" not in value else ""
+        raise InvalidRequest(f"There is an unknown field{name_field(stranger)}. {rule}{bare}")
     for name, item in [("The body", value), *value.items()]:
         if isinstance(item, RepeatedKey) and name != "response":  # the parser has its own words for that
             raise InvalidRequest(f"{name} gives a key twice. Give each key once.")

@@ -1,5 +1,6 @@
-"""Errors as `application/problem+json` (RFC 9457). None of them quotes what a request held."""
+"""Errors as `application/problem+json` (RFC 9457). Of a request they quote at most a field's name."""
 
+import re
 from collections.abc import Mapping
 from http import HTTPStatus
 
@@ -65,6 +66,11 @@ def describe(error: Exception) -> Response:
     return _problem(status, code, detail, _HEADERS.get(status))
 
 
+def name_field(name: str) -> str:
+    """Words to follow "a field", if the name looks like one: a misplaced value could be a secret."""
+    return f" named {name}" if re.fullmatch(r"[a-z][A-Za-z_-]{0,23}", name) else ""
+
+
 async def _handle(_: Request, error: Exception) -> Response:
     return describe(error)
 
@@ -72,7 +78,8 @@ async def _handle(_: Request, error: Exception) -> Response:
 def _name_fault(error: RequestValidationError) -> str:
     fault = error.errors()[0]
     if fault["type"] == "extra_forbidden":
-        return "The query has a parameter that this route does not take. /openapi.json lists those that it does."
+        stranger = name_field(str(fault["loc"][-1]))
+        return f"The query has a parameter{stranger} that this route does not take. /openapi.json lists those it does."
     return f"{fault['loc'][1]}: {fault['msg'].removeprefix('Value error, ')}."
 
 

@@ -87,6 +87,8 @@ def test_options_are_normalised():
         ({"effect": None}, "effect= is required"),
         ({"effect": "write"}, "not an effect"),
         ({"timeuot": 1}, "did you mean timeout"),
+        ({"retries": 1}, "did you mean attempts"),
+        ({"bind": True}, "the options are effect, name"),
         *[({"name": name}, "providers refuse") for name in ("a.b", "1a", "a" * 65, "", "a\n", "é")],
         ({"timeout": "5"}, "not a duration"),
         ({"attempts": 0}, "whole number"),

@@ -164,3 +164,11 @@ def test_a_long_body_is_refused_before_its_end(make_app, rest):
         refused = caller.post("/v1/turns", content=body.ljust(5_000_000))
         assert problem(refused) == (413, "limit_exceeded")
         assert "EXECUTOR_MAX_RESPONSE_BYTES" in refused.text
+
+
+def test_a_stray_field_or_parameter_is_named_unless_it_could_be_a_secret(service):
+    caller = service.client()
+    assert "named staus" in caller.get("/v1/calls?staus=failed").json()["detail"]
+    assert "named wiat" in caller.post("/v1/turns", json={"response": {}, "wiat": 1}).json()["detail"]
+    assert "under response" in caller.post("/v1/turns", json=chat(REFUND)).json()["detail"]
+    assert "4242" not in caller.post("/v1/turns", json={"sk_live_4242": 1}).text
