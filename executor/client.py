@@ -1,13 +1,11 @@
 """Submitting, querying and deciding calls, with no tool code in the process."""
 
-import asyncio
 import atexit
 import os
 import threading
 import weakref
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
-from functools import wraps
-from typing import Any, Generic, NamedTuple, ParamSpec, Self, TypeVar, Unpack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Generic, NamedTuple, Self, TypeVar, Unpack
 
 from executor import formats, wiring
 from executor.broker import Publisher, broker_kind
@@ -26,35 +24,14 @@ from executor.settings import Settings, load_settings
 from executor.telemetry import logs
 from executor.tools import Tool
 from executor.turn import Turn
+from executor.twins import iterator_twin, twin
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 
 class Page(NamedTuple, Generic[T]):
     items: list[T]
     cursor: str | None  # for the next page; None after the last
-
-
-def _twin(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
-    """The `async` form of a method that blocks only for a query or two."""
-
-    @wraps(method)
-    async def twin(*args: P.args, **kwargs: P.kwargs) -> T:
-        return await asyncio.to_thread(method, *args, **kwargs)
-
-    return twin
-
-
-def _iterator_twin(method: Callable[P, Iterator[T]]) -> Callable[P, AsyncIterator[T]]:
-    @wraps(method)
-    async def twin(*args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
-        items = method(*args, **kwargs)
-        while chunk := await asyncio.to_thread(lambda: [item for _, item in zip(range(PAGE), items, strict=False)]):
-            for item in chunk:
-                yield item
-
-    return twin
 
 
 class Client:
@@ -220,22 +197,22 @@ class Client:
         """Erase the payloads of the settled calls that match. `progress` is given the size of each batch."""
         return retention.prune(self.engine, filters, older_than, actor, progress)
 
-    amigrate = _twin(migrate)
-    aclose = _twin(close)
-    alistings = _twin(listings)
-    adefinitions = _twin(definitions)
-    aoutcome = _twin(outcome)
-    apage = _twin(page)
-    aoutcomes = _iterator_twin(outcomes)
-    aturn = _twin(turn)
-    aaudit = _twin(audit)
-    aevents = _iterator_twin(events)
-    aapprove = _twin(approve)
-    adeny = _twin(deny)
-    acancel = _twin(cancel)
-    aresolve = _twin(resolve)
-    aprunable = _twin(prunable)
-    aprune = _twin(prune)
+    amigrate = twin(migrate)
+    aclose = twin(close)
+    alistings = twin(listings)
+    adefinitions = twin(definitions)
+    aoutcome = twin(outcome)
+    apage = twin(page)
+    aoutcomes = iterator_twin(outcomes)
+    aturn = twin(turn)
+    aaudit = twin(audit)
+    aevents = iterator_twin(events)
+    aapprove = twin(approve)
+    adeny = twin(deny)
+    acancel = twin(cancel)
+    aresolve = twin(resolve)
+    aprunable = twin(prunable)
+    aprune = twin(prune)
 
     async def _submit(self, caller: Caller, items: Iterable[tuple[Any, Mapping[str, Any]]]) -> list[Turn]:
         return [Turn(self._current_engine, standing) for standing in await turns.submit(self.engine, caller, items)]

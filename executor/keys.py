@@ -3,23 +3,26 @@
 All of this is a stored format: a change here would let a stored call run again. Known-answer tests pin it.
 """
 
-import json
 from collections.abc import Sequence
 from decimal import Decimal
 from hashlib import sha256
 from typing import Any
 
+from executor.ascii_json import encode
 from executor.calls import JsonObject, ProposedCall
 
 PREFIX = "op_"
 
-_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False).encode
 _PLAIN = frozenset({str, int, bool, type(None)})
+
+
+class _Fraction(float):
+    """orjson refuses a subclass, so a fraction is always spelled by Python's `repr`, which cannot change."""
 
 
 def _hash(*parts: Any) -> str:
     """128 bits over a JSON array, whose quoting keeps any two tuples apart."""
-    return sha256(_encode(parts).encode()).hexdigest()[:32]
+    return sha256(encode(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def _canonical(value: Any) -> Any:
@@ -29,7 +32,7 @@ def _canonical(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [item if type(item) in _PLAIN else _canonical(item) for item in value]
     if isinstance(value, float):
-        return int(value) if value.is_integer() else value
+        return int(value) if value.is_integer() else _Fraction(value)
     if isinstance(value, Decimal):
         return _canonical_decimal(value)
     return value

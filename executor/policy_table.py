@@ -9,6 +9,7 @@ from executor.engine.requests import read_context, read_name
 from executor.errors import NotFound
 from executor.ledger import rules as table
 from executor.policy import Explanation, Facts, Rule, file
+from executor.twins import twin
 
 
 class PolicyTable:
@@ -56,6 +57,13 @@ class PolicyTable:
         values = ours.validate(arguments).values if ours and arguments is not None else arguments or {}
         facts = Facts(principal, tenant, tool, values, read_context(context, engine.limits))
         return engine.rulebook.refresh().policy.explain(facts)
+
+    arules = twin(rules)
+    aadd = twin(add)
+    aremove = twin(remove)
+    areplace = twin(replace)
+    adescribe = twin(describe)
+    aexplain = twin(explain)
 
     def _edit(self, plan: table.Edit, actor: str) -> tuple[list[Rule], list[Rule]]:
         engine = self._engine()

@@ -1,9 +1,10 @@
 """Keys are stored data: if one of these answers changes, a stored call could run again."""
 
+import json
 from decimal import Decimal
 from hashlib import sha256
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from executor import keys
@@ -44,3 +45,13 @@ _tuples = st.tuples(st.none() | _names, _names, _names, st.none() | st.integers(
 def test_no_two_tuples_share_a_key(tuples):
     found = {keys.reference(*facts, ProposedCall(id_, "t", {}, id_), 0) for *facts, id_ in tuples}
     assert len(found) == len(tuples)
+
+
+_leaves = st.none() | st.booleans() | st.integers() | st.text(st.characters(max_codepoint=0x90)) | st.text()
+_leaves |= st.floats(allow_nan=False, allow_infinity=False).filter(lambda number: not number.is_integer())
+
+
+@given(st.recursive(_leaves, lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=3), inner)))
+@example(["\x7f", 1e-7, 2**64])
+def test_a_digest_is_of_the_standard_librarys_spelling(value):
+    assert keys.digest(value) == hashed(json.dumps(["value", value], sort_keys=True, separators=(",", ":")))

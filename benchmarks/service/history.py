@@ -45,7 +45,8 @@ def multiply(url: str, calls: int, *, span: timedelta, agents: int = 0) -> None:
                 SELECT * FROM real_events WHERE n > 0 ORDER BY id) c""",
         f"""INSERT INTO executor.intents SELECT md5(hash || n), {_REF}
             FROM {_COPIES}, executor.intents JOIN real_calls c USING (ref)""",
-        f"""INSERT INTO executor.turns SELECT md5(turn_id || n), array_agg({_REF} || ' ' || fingerprint || ' ' || tool ORDER BY seq)
+        f"""INSERT INTO executor.turns SELECT md5(turn_id || n),
+                array_agg({_REF} || ' ' || fingerprint || ' ' || tool ORDER BY seq)
             FROM {_COPIES}, real_calls c WHERE turn_id IS NOT NULL GROUP BY turn_id, n""",
     ]
     with psycopg.connect(url, autocommit=True) as connection:

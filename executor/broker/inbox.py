@@ -38,7 +38,6 @@ class Inbox:
         self._ledger_away = False
 
     def receive(self, message: Any) -> None:
-        self._last_busy = time.monotonic()
         self._dispatch(_Task(message))
 
     def settle(self) -> None:
@@ -49,7 +48,6 @@ class Inbox:
             if isinstance(error, DatabaseUnavailable | SchemaMismatch):
                 self._hold(task, error)
                 continue
-            self._last_busy = time.monotonic()
             if error is None:
                 task.message.ack()
             elif isinstance(error, ExecutorError):
@@ -84,6 +82,7 @@ class Inbox:
         if name == WAKE:
             self._attempt(task, self._on_wake)  # not on the pool, where it could wait behind slow tasks
         else:
+            self._last_busy = time.monotonic()  # not for a wake: those come spaced out, so haste gains nothing
             # A closure, because the pool logs its arguments.
             self._pool.apply_async(lambda: self._attempt(task, lambda: self._on_execute(kwargs)), callback=_ignore)
 

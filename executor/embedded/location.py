@@ -23,11 +23,15 @@ def locate(data_dir: Path | None, origin: Origin) -> Path:
 def _nearest(start: Path) -> Path | None:
     """A `.env` marks the top of a project. Another account's ledger, as in /tmp, is not ours to trust."""
     for folder in (start, *start.parents):
-        if os.path.isdir(folder / NAME) and (folder / NAME).lstat().st_uid == os.geteuid():
+        if os.path.isdir(folder / NAME) and _is_ours(folder / NAME):
             return folder / NAME
         if os.path.isfile(folder / ".env"):
-            break
+            return folder / NAME if _is_ours(folder / ".env") and folder != Path(os.path.expanduser("~")) else None
     return None
+
+
+def _is_ours(path: Path) -> bool:
+    return path.lstat().st_uid == os.geteuid()
 
 
 def _is_the_users(script: Path) -> bool:

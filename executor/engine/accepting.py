@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from executor import keys
+from executor.ascii_json import encode
 from executor.calls import DEFAULT_QUEUE, JsonObject, ProposedCall, Status
 from executor.engine import answers, attempts, faults
-from executor.engine.answers import encode
 from executor.engine.batching import MOST_WEIGHT
 from executor.engine.callers import Caller
 from executor.engine.candidates import keeps_raw

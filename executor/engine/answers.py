@@ -3,12 +3,12 @@
 import json
 from typing import Any
 
+from executor.ascii_json import encode
 from executor.calls import OPEN, Answer, CallError, Outcome, ProposedCall, Status
 from executor.ledger.records import Record
 
 TRUNCATED = "result_truncated"
 
-encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 _NOTES = {
     Status.PENDING: "Accepted, and it will run. Do not call again.",

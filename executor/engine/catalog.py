@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from executor.ascii_json import encode
 from executor.calls import DEFAULT_QUEUE, JsonObject, ToolSpec
-from executor.engine.answers import encode
 from executor.ledger import workers
 from executor.ledger.database import Database
 from executor.redaction import REDACTED, Redactor

@@ -7,12 +7,13 @@ from contextlib import suppress
 from executor.calls import OPEN, Status
 from executor.engine import blockers, faults
 from executor.engine.batching import ITEM_WEIGHT, Batcher
+from executor.engine.bells import Bells
 from executor.engine.callers import batch_now
 from executor.engine.catalog import Catalog
 from executor.engine.threads import Threads
 from executor.engine.watchers import Watchers
 from executor.errors import DatabaseUnavailable
-from executor.ledger import doorbell, scheduling
+from executor.ledger import scheduling
 from executor.ledger.database import Database
 from executor.ledger.records import Record
 from executor.ledger.scheduling import Delay
@@ -32,7 +33,7 @@ class Changes:
         self._catalog = catalog
         self._publish = publish
         self.moves = Batcher(threads, self._move, weigh=_weight, after=self.spread)
-        self._rings = Batcher(threads, self._ring)
+        self.bells = Bells(database, threads)
         # Set in a worker. It says whether that worker will look at the queue at once.
         self.offer_work: Callable[[str], bool] | None = None
 
@@ -96,13 +97,9 @@ class Changes:
             if tool and tool.max_concurrency and before.status == Status.RUNNING:
                 lines[blockers.cap_name(tool.name)] += 1
         if self.offer_work:
-            self.call_waiters(changed)
+            self.bells.call_waiters(changed)
         with suppress(DatabaseUnavailable):
             self._wake({**ended, **lines})
-
-    def call_waiters(self, refs: Sequence[str]) -> None:
-        if refs:
-            self._rings.post([(doorbell.CHANGES, ref) for ref in refs], _ignore, may_block=True)
 
     def call_workers(self, calls: Iterable[tuple[str, str]]) -> None:
         """Say where to look, given queues and references: at once by the doorbell, and durably by the broker."""
@@ -111,7 +108,7 @@ class Changes:
             by_queue.setdefault(queue, []).append(ref)
         for queue, refs in by_queue.items():
             if not (self.offer_work and self.offer_work(queue)):
-                self._rings.post([(doorbell.WORK, queue)], _ignore, may_block=True)
+                self.bells.call_workers(queue)
                 self._publish(queue, refs)
 
     def _wake(self, counts: dict[str, int | None]) -> None:
@@ -125,15 +122,6 @@ class Changes:
         self.note(moves, results)
         return results
 
-    def _ring(self, rings: list[tuple[str, str]]) -> Sequence[None]:
-        for channel in {channel for channel, _ in rings}:
-            doorbell.ring(self._database, channel, list({name for on, name in rings if on == channel}))
-        return [None] * len(rings)
-
 
 def _weight(move: Move) -> int:
     return ITEM_WEIGHT + len(move.changes.get("answer") or "")
-
-
-def _ignore(_: object) -> None:
-    """Nobody waits for a ring."""

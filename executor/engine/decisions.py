@@ -77,7 +77,7 @@ def _decide(
             engine.catalog.published()
         [moved] = engine.changes.make([decide(record, actor, engine.catalog.redactor_for(record.tool).text(reason))])
         if moved.won:
-            engine.changes.call_waiters([record.ref])
+            engine.changes.bells.call_waiters([record.ref])
             if moved.record.status == Status.PENDING:
                 engine.changes.call_workers([(record.queue, record.ref)])
             return moved.record

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from executor.engine.answers import encode
+from executor.ascii_json import encode
 from executor.redaction import REDACTED
 
 _SHORTEST = 6  # a shorter text is too likely to turn up by chance

@@ -31,6 +31,7 @@ async def wait(
     """`seen_at` is when the calls were submitted, if they have not been read since. With `rows`, run them here."""
     if not any(map(_may_change, records)):
         return list(records)
+    engine.changes.bells.hurry()
     watch = engine.watchers.add([record.ref for record in records])
     try:
         engine.watchers.show(watch, records)

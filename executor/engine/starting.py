@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from executor.ascii_json import encode
 from executor.calls import DEFAULT_QUEUE, Effect, JsonObject, Status
 from executor.engine import blockers, claiming, order
-from executor.engine.answers import encode
 from executor.engine.callers import Caller
 from executor.engine.candidates import Candidate, decided_terms, keeps_raw, wait
 from executor.engine.core import Engine

@@ -31,6 +31,8 @@ _PROPOSAL = {
     "code": "text",
     "related": "text",
 }
+_RAW = "coalesce(raw, '[' || arguments || raw_tail)"
+_WORTH_SHORTENING = 1000
 
 
 @dataclass(slots=True)
@@ -45,7 +47,8 @@ class Admission:
 def _statement(claims: bool, turns: bool, many: bool) -> str:
     """Rows are numbered in the order given, but inserted by key, so that two statements cannot deadlock."""
     copied = _PROPOSAL | TERMS
-    inputs = copied | {"status": "executor.status", "due": "float8", "policy": "bigint", "actor": "text"}
+    inputs = copied | {"status": "executor.status", "due": "float8", "policy": "bigint", "raw_tail": "text"}
+    values = [_RAW if name == "raw" else name for name in copied]
     claimed = f"coalesce(r.policy = {CURRENT_POLICY} AND {INTENTS_ARE_FREE}, false)" if claims else "false"
     intents = f"taken AS ({TAKE_INTENTS.format(source='new')})," if claims else ""
     members = """members AS (
@@ -60,7 +63,7 @@ def _statement(claims: bool, turns: bool, many: bool) -> str:
                 seq, {", ".join(copied)},
                 status, token, attempts, due_at, ready_at, created_at, started_at, finished_at)
             OVERRIDING SYSTEM VALUE
-            SELECT seq, {", ".join(copied)}, CASE WHEN claimed THEN 'running' ELSE status END,
+            SELECT seq, {", ".join(values)}, CASE WHEN claimed THEN 'running' ELSE status END,
                 CASE WHEN claimed THEN stamp END, claimed::int, now + due * interval '1s', now, now,
                 CASE WHEN claimed THEN now END, CASE WHEN answer IS NOT NULL THEN now END
             FROM r {"ORDER BY ref" if many else ""} ON CONFLICT (ref) DO NOTHING RETURNING *),
@@ -83,7 +86,7 @@ def admit(run: Run, admissions: Sequence[Admission]) -> dict[str, Record]:
     turns = {}
     for admission in admissions:
         for row in admission.rows:
-            rows.setdefault(row["ref"], row)
+            rows.setdefault(row["ref"], _shortened(row))
         if admission.members:
             turns[admission.rows[0]["turn_id"]] = admission.members
     claims = [row for row in rows.values() if "policy" in row]
@@ -97,3 +100,11 @@ def admit(run: Run, admissions: Sequence[Admission]) -> dict[str, Record]:
             record = found[stored[0]] = Record._make(stored)
             del rows[record.ref]
     return found
+
+
+def _shortened(row: JsonObject) -> JsonObject:
+    """Long arguments with nothing to redact are sent once, not as both `raw` and `arguments`."""
+    raw = row.get("raw") or ""
+    if len(raw) > _WORTH_SHORTENING and raw.startswith(row["arguments"], 1):
+        return row | {"raw": None, "raw_tail": raw[1 + len(row["arguments"]) :]}
+    return row

@@ -35,7 +35,8 @@ class ToolTransaction:
         # The server itself ends a transaction that outlives its tool's timeout, and with it the tool's locks.
         limit = min(round(timeout * 1000) + 1000, 2**31 - 1)
         connection.exec_driver_sql(
-            f"{'' if pooled else _FRESH_SESSION} {transaction_settings(limit / 1000)}; SET LOCAL statement_timeout = {limit};"
+            f"{'' if pooled else _FRESH_SESSION} {transaction_settings(limit / 1000)};"
+            f" SET LOCAL statement_timeout = {limit};"
             f" INSERT INTO executor.commit_guards VALUES ({token:d}, -1)"
         )
 

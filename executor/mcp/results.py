@@ -6,6 +6,7 @@ from typing import Any
 import pydantic_core
 from mcp.types import CallToolResult, TextContent
 
+from executor.ascii_json import encode
 from executor.calls import OPEN, ProposedCall, Status
 from executor.engine import answers
 from executor.errors import ConfigurationError, DatabaseUnavailable, ExecutorError, SchemaMismatch
@@ -28,18 +29,18 @@ def of_call(record: Record, window: float) -> CallToolResult:
     answer = answers.answer(ProposedCall(record.call_id, record.tool, {}), record)
     text, status = answer.content, Status(record.status)
     if status in OPEN:
-        text = answers.encode(json.loads(text) | {"note": _WAITING_NOTE.format(_WAITS[status], window)})
+        text = encode(json.loads(text) | {"note": _WAITING_NOTE.format(_WAITS[status], window)})
     elif record.code == "key_conflict" and record.answer:
         error = {"code": record.code, "message": _KEY_CONFLICT.format(record.related)}
-        text = answers.encode(json.loads(text) | {"error": error})
+        text = encode(json.loads(text) | {"error": error})
     elif status is Status.DUPLICATE and "result" in (stored := json.loads(text)):
-        text = answers.encode(stored["result"])
+        text = encode(stored["result"])
     meta = {"executor/reference": record.ref, "executor/status": status.value}
     return _result(text, answer.is_error, meta)
 
 
 def of_error(error: ExecutorError) -> CallToolResult:
-    return _result(answers.encode({"error": {"code": error.code, "message": public_text(error)}}), True, None)
+    return _result(encode({"error": {"code": error.code, "message": public_text(error)}}), True, None)
 
 
 def public_text(error: ExecutorError) -> str:

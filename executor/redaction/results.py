@@ -12,6 +12,7 @@ from enum import Enum
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from executor.ascii_json import encode
 from executor.redaction.redactor import Redactor, unique
 from executor.redaction.spans import REDACTED
 
@@ -21,13 +22,12 @@ _LONGEST_INTEGER = 14_000  # bits; `json.loads` refuses more than 4,300 digits
 _ALLOWANCE, _PRICE = 64 * 1024 * 1024, 64
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _EXACT: tuple[tuple[type, Any], ...] = ((str, str.__str__), (int, int.__int__), (float, float.__float__))
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def storable(result: Any, redactor: Redactor, limit_bytes: int) -> tuple[str, bool]:
     """Return a result as redacted, ASCII-only JSON text within the limit, and whether any of it was cut."""
     conversion = _Conversion(redactor, max(_ALLOWANCE, limit_bytes * _PRICE))
-    text = _encode(redactor.value(conversion.plain(result)))
+    text = encode(redactor.value(conversion.plain(result)))
     if len(text) <= limit_bytes:
         return text, conversion.cut
     return _preview(text, limit_bytes), True
@@ -35,12 +35,12 @@ def storable(result: Any, redactor: Redactor, limit_bytes: int) -> tuple[str, bo
 
 def _preview(text: str, limit: int) -> str:
     def envelope(preview: str) -> str:
-        return _encode({"truncated": True, "original_bytes": len(text), "preview": preview})
+        return encode({"truncated": True, "original_bytes": len(text), "preview": preview})
 
     room = limit - len(envelope(""))
     if room < 0:
         return next((mark for mark in ('{"truncated":true}', "null") if len(mark) <= limit), "0")
-    escaped = _encode(text[:room])[1:-1][:room]
+    escaped = encode(text[:room])[1:-1][:room]
     if (len(escaped) - len(escaped.rstrip("\\"))) % 2:  # the cut fell inside an escape
         escaped = escaped[:-1]
     return envelope(json.loads(f'"{escaped}"'))
@@ -66,7 +66,7 @@ class _Conversion:
             self._allowance -= (bits := value.bit_length()) >> 2
             return value if bits <= _LONGEST_INTEGER else hex(value)
         if kind is float:
-            return value if math.isfinite(value) else _encode(value)
+            return value if math.isfinite(value) else json.dumps(value)
         identity = id(value)
         if identity in self._open:
             return "<cycle>"
@@ -88,7 +88,7 @@ class _Conversion:
         for key, item in pairs:
             if type(key) is not str:
                 key = self.plain(key)
-                key = key if type(key) is str else _encode(self._redactor.value(key)).strip('"')
+                key = key if type(key) is str else encode(self._redactor.value(key)).strip('"')
             self._allowance -= _PRICE + len(key)
             if self._allowance < 0:
                 self.cut, plain["<too large>"] = True, None
@@ -133,7 +133,7 @@ class _Conversion:
         if hasattr(kind, "_asdict"):  # named tuples and database rows, whose names may mark secrets
             return self.plain(value._asdict())
         if isinstance(value, Set) and not isinstance(value, MappingView):
-            return sorted(self._array(value), key=_encode)
+            return sorted(self._array(value), key=encode)
         if isinstance(value, Sequence | deque | MappingView):
             return self._array(value)  # type: ignore[arg-type]
         if hasattr(kind, "tolist"):  # arrays and NumPy's numbers

@@ -52,7 +52,8 @@ def test_a_script_started_from_two_folders_pays_once(tmp_path):
         ("a/.executor a/.env", "b/s.py", "a"),
         ("a/.executor", None, "a"),
         (".executor a/.env b/.env", "b/s.py", "b"),
-        (".executor a/.env", None, "a/here"),
+        (".executor a/.env", None, "a"),
+        ("b/.env", "b/bin/s.py", "b"),
         ("", "a/here/bin/s.py", "a/here"),
         ("", "b/s.py", "b"),
         ("b/.executor", "b/site-packages/pytest/__main__.py", "a/here"),
@@ -60,7 +61,8 @@ def test_a_script_started_from_two_folders_pays_once(tmp_path):
         ("", sysconfig.get_path("stdlib") + "/unittest/__main__.py", "a/here"),
     ],
 )
-def test_where_the_ledger_is(tmp_path, present, script, expected):
+def test_where_the_ledger_is(tmp_path, monkeypatch, present, script, expected):
+    monkeypatch.setenv("HOME", str(tmp_path))
     for path in (tmp_path / name for name in [".env", *present.split()]):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch() if path.name == ".env" else path.mkdir()

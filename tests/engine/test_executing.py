@@ -279,3 +279,16 @@ def test_a_forgotten_client_leaves_no_connection(database_url):
         ours = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'executor'"
         assert connection.execute(ours).rowcount
         wait_until(lambda: gc.collect() >= 0 and not connection.execute(ours).rowcount, 10)
+
+
+@pytest.mark.parametrize("name", ["note", "password"])
+def test_long_arguments_reach_a_workers_tool_whole(app, start_worker, name):
+    seen, arguments = [], {name: 'ä"\\ ' * 2000}
+
+    @app.tool(effect="read")
+    def look(ctx: ToolContext, note: str = "", password: str = ""):
+        seen.append(({name: note or password}, ctx.context))
+
+    start_worker(app)
+    app.submit(chat(("look", arguments)), context={"customer": 7}, **WHO).wait(10)
+    assert seen == [(arguments, {"customer": 7})]
