@@ -4,6 +4,7 @@ import os
 from contextlib import contextmanager
 
 import pytest
+import structlog
 from hypothesis import HealthCheck, settings
 
 from executor.broker import DEFAULT_QUEUE, REJECTED_QUEUE
@@ -21,6 +22,13 @@ settings.load_profile("seeded")
 for name in list(os.environ):
     if name.upper().startswith(("EXECUTOR_", "CELERY_")) and not name.startswith("EXECUTOR_TEST_"):
         del os.environ[name]
+
+
+@pytest.fixture(autouse=True)
+def _own_logs():
+    """Capturing structlog's output leaves it configured, and our logs would then follow that in later tests."""
+    yield
+    structlog.reset_defaults()
 
 
 @contextmanager

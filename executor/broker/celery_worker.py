@@ -12,7 +12,7 @@ from celery.worker.consumer import Consumer
 
 from executor.broker.address import explain
 from executor.broker.application import Application, discard
-from executor.broker.inbox import Inbox
+from executor.broker.inbox import BUSY_POLL_SECONDS, Inbox
 from executor.telemetry.logs import log
 
 THREADS = 4
@@ -82,7 +82,7 @@ class _Consumer(Consumer):  # type: ignore[misc]
                 inbox.settle()
                 channel.keep_alive()
                 with suppress(TimeoutError):
-                    connection.drain_events(timeout=inbox.patience())
+                    connection.drain_events(timeout=BUSY_POLL_SECONDS if self._failures else inbox.patience())
                 if self._failures:
                     self._failures = 0
                     log().info("broker_back")

@@ -195,5 +195,5 @@ def _is_secret(value: Any, kind: Kind) -> bool:
     """Say whether a secret name's value could be a secret. That it is null, true or false is worth knowing."""
     if kind is Kind.UNLESS_COUNT:
         counts = value.values() if isinstance(value, dict) else (value,)
-        return not all(count is None or isinstance(count, int | float) for count in counts)
+        return not all(count in (None, REDACTED) or isinstance(count, int | float) for count in counts)
     return value is not None and not isinstance(value, bool)

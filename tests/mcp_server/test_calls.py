@@ -182,10 +182,12 @@ async def test_an_approval_is_found_after_the_window(app, paid):
 
 
 async def test_an_approved_duplicate_is_not_sent_for_approval_again(app, make_app, start_worker, paid):
-    await call(shop(app, paid, once_per=("order",)), key="first")
-    ask_a_person(app)
+    ask_a_person(shop(app, paid, once_per=("order",)))
+    first, waiting = reference(await call(app, key="first")), reference(await call(app))
     start_worker(shop(make_app(), paid, once_per=("order",)))
-    app.approve(waiting := reference(await call(app)), **PERSON)
+    app.approve(first, **PERSON)
+    wait_until(lambda: paid)
+    app.approve(waiting, **PERSON)
     wait_until(lambda: app.outcome(waiting).status == "duplicate")
     assert ((await call(app)).structured_content, paid) == ({"receipt": 1}, ["A"])
 

@@ -27,7 +27,7 @@ class Model:
 
     def claim(self, call):
         holder = self.holders.get(call.intent, call)
-        if call.needs_approval:
+        if holder is call and call.needs_approval:
             call.status = "awaiting_approval"
         elif holder is call:
             self._hold(call)
