@@ -56,6 +56,8 @@ async def follow(
             while watch.stale or watch.named:
                 await _look(engine, caller, watch, refs, driver, max(began + timeout - time.monotonic(), _LATEST_LOOK))
             records = [watch.records[ref] for ref in refs]
+            if not any(map(_may_change, records)):
+                return records
             if driver and (chores := driver.chores(records)):
                 await caller.offload(engine.errands, chores)
                 continue

@@ -14,6 +14,7 @@ from executor.calls import JsonObject
 from executor.engine import echoes
 from executor.engine.callers import Caller
 from executor.engine.core import Engine
+from executor.engine.mail import call_on
 from executor.engine.requests import UNSTORABLE
 from executor.engine.slots import Slot
 from executor.engine.threads import guarded
@@ -62,6 +63,7 @@ class Invocation:
         self.context = context
         self.timeout = tool.timeout or engine.settings.tool_timeout_seconds
         self.late = False
+        self._begun = False
         self._task: asyncio.Task[None] | None = None
         self._outcome: tuple[Any, BaseException | None] = None, NotStarted()
 
@@ -77,7 +79,7 @@ class Invocation:
             self.engine.threads.run(lambda: variables.run(self._run_blocking))
             return
         try:
-            (caller.loop or self.engine.loop()).call_soon_threadsafe(self._create_task, context=variables)
+            call_on(caller.loop or self.engine.loop(), lambda: variables.run(self._create_task))
         except RuntimeError:  # the caller's loop has closed
             self._finish(may_block=False)
 
@@ -108,9 +110,15 @@ class Invocation:
         self.engine.slots.release(self.slot)
         self.engine.watchers.nudge(self.record.ref)
 
+    def _begin(self) -> None:
+        self._begun = True  # before the check, as `_overrun` sets `late` before its own: one of the two sees the other
+        if self.late:
+            raise NotStarted
+        bind_contextvars(reference=self.record.ref)
+
     def _run_blocking(self) -> None:
         try:
-            bind_contextvars(reference=self.record.ref)
+            self._begin()
             with self.surroundings():
                 self._outcome = self.call(), None
         except BaseException as error:
@@ -124,7 +132,7 @@ class Invocation:
 
     async def _run_async(self) -> None:
         try:
-            bind_contextvars(reference=self.record.ref)
+            self._begin()
             with self.surroundings():
                 self._outcome = await self.call(), None
         except BaseException as error:
@@ -154,7 +162,7 @@ class Invocation:
         log().warning("tool_overran", reference=self.record.ref, tool=self.tool.name, overrunning=slots.overruns)
         if slots.overruns > self.engine.settings.max_overruns:
             log().error("stuck_tools_take_slots", overrunning=slots.overruns, free_slots=slots.free)
-        self.ended(None, Overran(), True)
+        self.ended(None, Overran() if self._begun else NotStarted(), True)
         self.interrupt()
 
     def _tool_context(self, db: "Connection | None") -> ToolContext:

@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from executor.engine.mail import call_on
+
 
 class Signal:
     """For one waiter. Sending it twice before a wait wakes that wait only."""
@@ -47,7 +49,7 @@ class Signal:
 
 def _wake(loop: asyncio.AbstractEventLoop, woken: asyncio.Future[Any]) -> None:
     with suppress(RuntimeError):  # the waiter's loop has closed
-        loop.call_soon_threadsafe(_settle, woken)
+        call_on(loop, partial(_settle, woken))
 
 
 def _settle(woken: asyncio.Future[Any]) -> None:

@@ -1,6 +1,6 @@
 """The only way in which a stored call's status changes: a guarded update, with its audit event."""
 
-import secrets
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -63,7 +63,7 @@ TAKE_INTENTS = """
 
 
 def new_stamp() -> int:
-    return secrets.randbits(63)
+    return int.from_bytes(os.urandom(8)) >> 1
 
 
 @dataclass(slots=True)

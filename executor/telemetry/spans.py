@@ -10,11 +10,12 @@ from executor.errors import ExecutorError
 
 _propagator = TraceContextTextMapPropagator()
 _NOTHING = nullcontext()
+_NO_SDK = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
 
 
 def enabled() -> bool:
     """Whether the application has set up an SDK."""
-    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
+    return not isinstance(trace.get_tracer_provider(), _NO_SDK)
 
 
 def accepting(verb: str) -> AbstractContextManager[str | None]:

@@ -172,3 +172,18 @@ def test_an_approver_is_shown_the_defaults(app):
     shown = {"cents": 1, "currency": "usd", "password": "[REDACTED]"}
     assert app.approve(run(app, {"cents": 1}).reference, actor="ops", reason="fine").arguments == shown
     assert run(app, {"cents": 1}).arguments == shown
+
+
+def test_a_tool_that_a_blocked_loop_kept_from_starting_is_not_in_doubt(app):
+    paid = []
+
+    @app.tool(effect="read")
+    async def hog():
+        time.sleep(1)
+
+    @app.tool(effect="external", timeout=0.3)
+    async def act():
+        paid.append(1)
+
+    app.execute(chat(("hog", {})), request_id="hog", principal="bot", timeout=0.2)
+    assert (run(app).status, paid) == ("succeeded", [1])
