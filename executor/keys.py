@@ -31,6 +31,8 @@ def _canonical(value: Any) -> Any:
         return {name: item if type(item) in _PLAIN else _canonical(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [item if type(item) in _PLAIN else _canonical(item) for item in value]
+    if isinstance(value, float | Decimal) and not Decimal(value).is_finite():  # only ever a tool's own default
+        return str(float(value))
     if isinstance(value, float):
         return int(value) if value.is_integer() else _Fraction(value)
     if isinstance(value, Decimal):

@@ -56,7 +56,9 @@ class Settings(BaseSettings):
     max_argument_bytes: PositiveInt = Field(_LIMITS.argument_bytes, description="One call's arguments; a context")
     max_argument_depth: int = Field(_LIMITS.argument_depth, ge=1, le=200, description="Nesting of the same")
     max_id_length: int = Field(_LIMITS.id_length, ge=1, le=4096, description="Characters in an ID, name or label")
-    max_result_bytes: int = Field(1024 * 1024, ge=256, description="A longer result is stored cut, and marked so")
+    max_result_bytes: int = Field(
+        1024 * 1024, ge=256, description="A longer result, as ASCII JSON, is cut and marked so"
+    )
 
     redact_fields: tuple[str, ...] = Field((), description="Further field names to redact, as a JSON list")
     redact_patterns: tuple[str, ...] = Field((), description="Further regular expressions to redact, as a JSON list")

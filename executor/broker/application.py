@@ -1,6 +1,6 @@
 """Our Celery application, which keeps clear of any other in the same process or environment."""
 
-import importlib
+import importlib.metadata
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -37,6 +37,7 @@ class Application(Celery):  # type: ignore[misc]
         self.amqp, self.events.Dispatcher, self.tasks  # noqa: B018 - each imports more of Celery on first use
         for module in _IMPORTED_LATE:
             importlib.import_module(module)
+        importlib.metadata.version("celery")  # the Redis client reads its own version, which imports a parser
 
     def _get_backend(self) -> Any:
         """Results are in the ledger. Celery's own would obey CELERY_RESULT_BACKEND."""

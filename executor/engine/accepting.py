@@ -158,6 +158,8 @@ def _admitted(
                     give_back(engine, claim[0], row["stamp"])
                 else:
                     engine.slots.release(claim[0])
+            elif record.token == row["stamp"]:  # its caller gave up while the statement waited its turn
+                give_back(engine, Slot(record.ref, False, False, False), row["stamp"])
             if not here and record.status == Status.PENDING:
                 pending.append((record.queue, record.ref))
     engine.changes.call_workers(pending)

@@ -30,8 +30,12 @@ class Candidate:
 
     @property
     def intents(self) -> list[str]:
-        """Those that it has yet to take. A call that is tried again still holds its own."""
+        """Those that must be free. A call that is tried again still holds its own."""
         return [*self.plan.intents] if self.record.token is None or self.record.effect == Effect.READ else []
+
+    @property
+    def takes(self) -> list[str]:
+        return [hash_ for hash_ in self.intents if self.plan.intents[hash_].taken]
 
     @property
     def needs_approval(self) -> bool:
@@ -40,7 +44,7 @@ class Candidate:
     def claim(self, settings: Settings, **more: Any) -> Move:
         record, plan = self.record, self.plan
         changes = plan.terms | more | {"attempts": record.attempts + 1, "serial": plan.serial or record.serial}
-        changes["intents"] = self.intents or None
+        changes["intents"] = self.takes or None
         if record.doubt:  # the other side's memory of the key began with the first attempt
             del changes["key_ttl"]
         return Move(
@@ -58,7 +62,7 @@ class Candidate:
         arguments = self.plan.arguments
         if arguments.values != arguments.explicit:  # the person must see the defaults too
             changes["arguments"] = catalog.shown(
-                self.record.tool, json.loads(json.dumps(arguments.values, default=str))
+                self.record.tool, json.loads(json.dumps(arguments.values, default=str), parse_constant=str)
             )
         return Move(
             self.record,

@@ -54,6 +54,8 @@ def resolve(engine: Engine, reference: str, actor: str, reason: str, status: str
             message = f"A person found that it did not happen: {reason}"
             return endings.end(record, Status.FAILED, "resolved", message, kind="resolved", actor=actor, reason=reason)
         report = reports.result(result, engine.catalog.redactor_for(record.tool), engine.settings.max_result_bytes)
+        if report.kind is not endings.Kind.HAPPENED:
+            raise InvalidRequest("result holds a coroutine. Await it first.")
         return endings.succeed(record, report, "resolved", actor=actor, reason=reason)
 
     return _decide(engine, reference, actor, reason, "resolved", [Status.UNKNOWN], decide)

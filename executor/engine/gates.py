@@ -93,7 +93,7 @@ class _Gates:
             if objection.approvable:
                 return candidate.ask_approval(settings, self._catalog, objection.code, objection.rule.id)
             return candidate.end(Status.DENIED, objection.code, objection.message, {"rule_id": objection.rule.id})
-        self._intents |= dict.fromkeys(candidate.intents, record)
+        self._intents |= dict.fromkeys(candidate.takes, record)
         if plan.serial:
             self._serials[plan.serial] = record
         if plan.tool.max_concurrency:
@@ -108,7 +108,7 @@ class _Gates:
                 continue
             if holder.status in OPEN:
                 return wait(candidate.record, self._settings, holder.ref)
-            once, window = candidate.plan.intents[hash_]
+            once, window, _ = candidate.plan.intents[hash_]
             if _has_lapsed(holder, window):
                 scheduling.release_intent(self._run, hash_, holder.ref)
                 del self._intents[hash_]

@@ -11,9 +11,9 @@ from structlog.contextvars import bind_contextvars
 
 from executor import keys
 from executor.calls import JsonObject
-from executor.engine import echoes
 from executor.engine.callers import Caller
 from executor.engine.core import Engine
+from executor.engine.echoes import Echoes
 from executor.engine.mail import call_on
 from executor.engine.requests import UNSTORABLE
 from executor.engine.slots import Slot
@@ -63,6 +63,7 @@ class Invocation:
         self.context = context
         self.timeout = tool.timeout or engine.settings.tool_timeout_seconds
         self.late = False
+        self.cancelled = False  # from outside, as when its loop ends
         self._begun = False
         self._task: asyncio.Task[None] | None = None
         self._outcome: tuple[Any, BaseException | None] = None, NotStarted()
@@ -94,12 +95,12 @@ class Invocation:
         ctx = self._tool_context(db) if self.function.context_name else None
         return self.function(ctx, self.arguments.kwargs)  # type: ignore[arg-type]
 
-    def secrets(self) -> list[str]:
-        """The values that were redacted from its arguments and context."""
+    def echoes(self) -> Echoes | None:
+        """What was redacted from its arguments and context, if anything can have been."""
         if REDACTED not in (self.record.arguments or "") and not self.context:
-            return []
+            return None
         given = [self.arguments.values, self.context]
-        return echoes.secrets_of(given, self.engine.catalog.redactor_for(self.tool.name).value(given))
+        return Echoes(given, self.engine.catalog.redactor_for(self.tool.name).value(given))
 
     def interrupt(self) -> None:
         if task := self._task:
@@ -128,7 +129,11 @@ class Invocation:
     def _create_task(self) -> None:
         self._task = asyncio.create_task(self._run_async())
         # A callback, because a task that is cancelled before its first step runs none of its own code.
-        self._task.add_done_callback(lambda _: guarded(self._finish, False))
+        self._task.add_done_callback(self._task_ended)
+
+    def _task_ended(self, task: asyncio.Task[None]) -> None:
+        self.cancelled = task.cancelling() > 0
+        guarded(self._finish, False)
 
     async def _run_async(self) -> None:
         try:
@@ -177,7 +182,8 @@ class Invocation:
         """Takes any text and outlasts an outage: raising after the effect would lose the tool's result."""
         engine = self.engine
         [(name, value)] = engine.catalog.redactor_for(self.tool.name).value({str(name): str(value)}).items()
-        value = echoes.hide(value, self.secrets())
+        if echoes := self.echoes():
+            value = echoes.hide(value)
         name, value = (UNSTORABLE.sub("\ufffd", text)[: engine.limits.id_length] for text in (name, value))
         persist(
             lambda: scheduling.add_label(engine.database.run, self.record.ref, name, value),

@@ -22,6 +22,7 @@ class MissingContext(Exception):
 class Intent(NamedTuple):
     once_per: bool  # so a holder with other arguments is a conflict
     window: float | None  # seconds after which a success no longer holds it
+    taken: bool = True  # else it only has to be free
 
 
 _FOR_GOOD = Intent(False, None)
@@ -41,8 +42,10 @@ class Plan:
 
     @property
     def gated(self) -> bool:
-        """Whether its claim depends on what other calls are doing, beyond its intents."""
-        return bool(self.serial or self.tool.max_concurrency or self.verdict.budgets)
+        """Whether its claim depends on what other calls are doing, beyond the intents that it takes."""
+        if self.serial or self.tool.max_concurrency or self.verdict.budgets:
+            return True
+        return bool(self.tool.once_per) and not all(intent.taken for intent in self.intents.values())
 
 
 def make_plan(
@@ -74,11 +77,11 @@ def make_plan(
                 intents[keys.intent(asker.tenant, asker.principal, None, tool.name, digest)] = Intent(False, window)
     if tool.once_per:
         scope = _scope(tool.once_per, asker, arguments, context)
-        given = {
-            name: value for name, value in scope.items() if name in arguments.explicit or name not in arguments.values
-        }
-        for values in (scope, given):
-            intents[keys.once_per(asker.tenant, tool.name, values)] = Intent(True, tool.within)
+        intents[keys.once_per(asker.tenant, tool.name, scope)] = Intent(True, tool.within)
+        # A deploy may have added a name that has a default, so look for a holder from before it.
+        shorter = {name: scope[name] for name in scope if name in arguments.explicit or name not in arguments.values}
+        if shorter and shorter != scope:
+            intents[keys.once_per(asker.tenant, tool.name, shorter)] = Intent(True, tool.within, taken=False)
     if tool.serialize_by:
         serial = keys.serial(asker.tenant, _scope(tool.serialize_by, asker, arguments, context))
     terms = {

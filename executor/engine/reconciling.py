@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -60,8 +61,10 @@ def _check(engine: Engine, record: Record) -> Move:
 
 
 def _is_nothing(found: Any) -> bool:
-    """An empty search result, or False, says "not found" as much as None does."""
-    return found is None or found is False or (isinstance(found, str | bytes | list | tuple | set | dict) and not found)
+    """An empty search result, a count of zero or False says "not found" as much as None does."""
+    with suppress(Exception):  # some values, such as arrays, have no truth
+        return not found
+    return False
 
 
 class _Check(Invocation):

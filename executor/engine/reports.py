@@ -1,9 +1,9 @@
 """Reading what a tool returned or raised. Everything is redacted here, before it goes anywhere else."""
 
+import json
 from contextlib import suppress
 from typing import Any
 
-from executor.engine import echoes
 from executor.engine.answers import TRUNCATED
 from executor.engine.endings import NOT_STARTED, Kind, Report
 from executor.engine.invocations import Invocation, NotStarted, Overran
@@ -20,9 +20,12 @@ def report(invocation: Invocation, value: Any, error: BaseException | None) -> R
     found = _read(invocation, value, error)
     if isinstance(error, ToolError | Unknown | None):
         with suppress(Exception):  # the tool may have left anything in its context
-            if secrets := invocation.secrets():
-                hide = echoes.hide_in_json if error is None else echoes.hide
-                return found._replace(text=hide(found.text, secrets))
+            echoes = invocation.echoes()
+            if echoes and found.kind is not Kind.HAPPENED:
+                return found._replace(text=echoes.hide(found.text))
+            if echoes and echoes.may_be_in(found.text):
+                again = _read(invocation, echoes.hide(json.loads(found.text)), None)
+                return again._replace(code=again.code or found.code)
     return found
 
 
@@ -53,7 +56,10 @@ def _read(invocation: Invocation, value: Any, error: BaseException | None) -> Re
 
 
 def result(value: Any, redactor: Redactor, limit: int) -> Report:
-    text, cut = storable(value, redactor, limit)
+    unawaited: list[object] = []
+    text, cut = storable(value, redactor, limit, on_unawaited=unawaited.append)
+    if unawaited:
+        return Report(Kind.UNSURE, "tool_exception", "The tool's result holds a coroutine that it never awaited.")
     return Report(Kind.HAPPENED, TRUNCATED if cut else None, text)
 
 

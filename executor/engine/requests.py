@@ -1,6 +1,7 @@
 """What an application says about a response, checked before anything is read or stored."""
 
 import re
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -128,4 +129,4 @@ def read_timeout(timeout: Any) -> float:
         timeout = timeout.total_seconds()
     if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not timeout >= 0:
         raise InvalidRequest("timeout must be a number of seconds or a timedelta, zero or more.")
-    return timeout
+    return timeout if timeout < threading.TIMEOUT_MAX / 2 else float("inf")

@@ -107,7 +107,11 @@ def _past_charge(principal: str, rule: Rule, call: PastCall, tools: Tools) -> Ch
     known = json.loads(call.measures or "{}")
     arguments = json.loads(call.arguments or "null")
     if arguments is not None and call.tool in tools:
-        with suppress(InvalidArguments):  # for their defaults
+        fields = tools[call.tool].spec.parameters.get("properties", {}).items()
+        arguments = {
+            name: field["default"] for name, field in fields if isinstance(field, dict) and "default" in field
+        } | {name: value for name, value in arguments.items() if value is not None}
+        with suppress(InvalidArguments):  # a redacted value may no longer pass
             arguments = tools[call.tool].validate(arguments).values
     if not call.predates_rule:
         counts = rule.id in known.get("rules", ())

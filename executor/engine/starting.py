@@ -1,7 +1,6 @@
 """The life of a pending call: allowlist, order, validate, authorize, claim. `attempts.py` takes it from there."""
 
 import json
-from asyncio import CancelledError
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -205,7 +204,7 @@ class _Authorization(Invocation):
         return super().call(db)
 
     def ended(self, value: Any, error: BaseException | None, may_block: bool) -> None:
-        if self._caller.loop and isinstance(error, CancelledError | NotStarted):
+        if self._caller.loop and (self.cancelled or isinstance(error, NotStarted)):
             self.release()  # its caller's loop has ended, which is no answer
             return
         if error is not None:

@@ -3,13 +3,14 @@
 import base64
 import dataclasses
 import datetime
+import inspect
 import json
 import math
 import re
 from collections import deque
-from collections.abc import Iterable, Mapping, MappingView, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, MappingView, Sequence, Set
 from enum import Enum
-from types import ModuleType, SimpleNamespace
+from types import CoroutineType, ModuleType, SimpleNamespace
 from typing import Any
 
 from executor.ascii_json import encode
@@ -24,10 +25,14 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _EXACT: tuple[tuple[type, Any], ...] = ((str, str.__str__), (int, int.__int__), (float, float.__float__))
 
 
-def storable(result: Any, redactor: Redactor, limit_bytes: int) -> tuple[str, bool]:
+def storable(
+    result: Any, redactor: Redactor, limit_bytes: int, *, on_unawaited: Callable[[object], None] | None = None
+) -> tuple[str, bool]:
     """Return a result as redacted, ASCII-only JSON text within the limit, and whether any of it was cut."""
     conversion = _Conversion(redactor, max(_ALLOWANCE, limit_bytes * _PRICE))
     text = encode(redactor.value(conversion.plain(result)))
+    if conversion.unawaited and on_unawaited:
+        on_unawaited(conversion.unawaited)
     if len(text) <= limit_bytes:
         return text, conversion.cut
     return _preview(text, limit_bytes), True
@@ -51,6 +56,7 @@ class _Conversion:
 
     def __init__(self, redactor: Redactor, allowance: int) -> None:
         self.cut = False
+        self.unawaited: object = None  # a coroutine whose work never began
         self._redactor = redactor
         self._allowance = allowance
         self._open: set[int] = set()
@@ -159,6 +165,8 @@ class _Conversion:
 
     def _unknown(self, value: Any) -> Any:
         kind: Any = type(value)
+        if kind is CoroutineType and inspect.getcoroutinestate(value) == inspect.CORO_CREATED:
+            self.unawaited = value
         if isinstance(value, ModuleType):
             return "<module>"
         if kind is SimpleNamespace or (kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__):

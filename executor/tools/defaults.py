@@ -3,6 +3,10 @@
 from typing import Any
 
 
+class DefaultCannotBeRestored(Exception):
+    """A factory's first value does not survive JSON, as random bytes don't. Running with another would be wrong."""
+
+
 def as_sent(values: Any, sent: Any, explicit: Any) -> Any:
     """`explicit`, plus the fields that were spelled out although they equal their default."""
     if all(isinstance(one, dict) for one in (values, sent, explicit)):

@@ -83,6 +83,9 @@ async def _completed(result: Any) -> Any:
     """Finish the work that a function handed back, or a forgotten `await` would be recorded as a success."""
     import asyncio
 
+    result = await result
+    if inspect.isawaitable(result):
+        result = await result
     while inspect.iscoroutine(result) or asyncio.isfuture(result) or isinstance(result, Future):
         result = await (asyncio.wrap_future(result) if isinstance(result, Future) else result)
     if inspect.isasyncgen(result):
@@ -93,7 +96,9 @@ async def _completed(result: Any) -> Any:
 def _final(result: Any) -> Any:
     if isinstance(result, ToolError | Retry | Unknown):  # `return` where `raise` was meant
         raise result
-    return list(islice(result, _MOST_ITEMS)) if inspect.isgenerator(result) else result
+    if isinstance(result, Iterator) and not hasattr(result, "read") and getattr(result, "returns_rows", True):
+        return list(islice(result, _MOST_ITEMS))  # but not a file, or a SQL result that has no rows to give
+    return result
 
 
 def _layers(function: Any) -> Iterator[Any]:

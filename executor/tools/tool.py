@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, get_
 from executor.calls import Effect, JsonObject, ToolSpec
 from executor.errors import InvalidArguments, ToolDefinitionError
 from executor.tools.arguments import Arguments
-from executor.tools.defaults import with_first_defaults
+from executor.tools.defaults import DefaultCannotBeRestored, with_first_defaults
 from executor.tools.function import Function
 from executor.tools.options import Options, ToolOptions
 
@@ -64,7 +64,12 @@ class Tool(Generic[P, R]):
             checked = self._validator.validate(arguments)
             if defaults and (now := self.defaults(checked)) not in (None, defaults):
                 pinned = with_first_defaults(arguments, json.loads(defaults), json.loads(now or "null"))
-                return replace(self._validator.validate(pinned), explicit=checked.explicit)
+                checked = replace(self._validator.validate(pinned), explicit=checked.explicit)
+                if (
+                    with_first_defaults(arguments, json.loads(defaults), json.loads(self.defaults(checked) or "null"))
+                    != arguments
+                ):
+                    raise DefaultCannotBeRestored
             return checked
         except Exception as error:
             refusal = self._validator.explain(error) or f"checking them raised {type(error).__name__}"

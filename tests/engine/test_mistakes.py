@@ -41,7 +41,7 @@ def test_work_that_a_tool_hands_back_is_finished_first(app, kind):
         assert (run(app).status, paid) == ("succeeded", [1])
 
 
-@pytest.mark.parametrize("nothing", [False, [], {}, ""])
+@pytest.mark.parametrize("nothing", [False, [], {}, "", 0, iter(())])
 def test_a_reconciler_that_found_nothing_settles_nothing(app, nothing):
     app.tool(effect="external", name="act")(lambda: 1 / 0).reconcile(lambda: nothing)
     run(app)
@@ -187,3 +187,59 @@ def test_a_tool_that_a_blocked_loop_kept_from_starting_is_not_in_doubt(app):
 
     app.execute(chat(("hog", {})), request_id="hog", principal="bot", timeout=0.2)
     assert (run(app).status, paid) == ("succeeded", [1])
+
+
+@pytest.mark.filterwarnings("ignore:coroutine")
+def test_a_coroutine_left_inside_a_result_is_no_success(app):
+    app.tool(effect="external", name="act")(lambda: {"receipt": asyncio.sleep(0)})
+    assert run(app).status == "unknown"
+
+
+@pytest.mark.parametrize(("sql", "rows"), [("SELECT 1 AS n", [{"n": 1}]), ("SET LOCAL jit = off", None)])
+def test_a_sql_result_can_be_returned(app, sql, rows):
+    @app.tool(effect="transactional")
+    def act(ctx: ToolContext):
+        return ctx.db.execute(text(sql))
+
+    outcome = run(app)
+    assert outcome.status == "succeeded"
+    assert rows in (None, outcome.result)
+
+
+def test_hiding_an_echo_spares_keys_and_longer_words(app):
+    @app.tool(effect="read", redact=("bank",))
+    def act(password: str, bank: dict[str, int]):
+        return {"postgres": "postgresql", "said": f"{password!r}", "echo": bank["number"]}
+
+    result = run(app, {"password": "postgres", "bank": {"number": 12345678}}).result
+    assert result == {"postgres": "postgresql", "said": "'[REDACTED]'", "echo": "[REDACTED]"}
+
+
+def test_once_per_tells_the_values_of_a_default_apart(app):
+    days = ["monday"]
+
+    @app.tool(effect="external", once_per=("user", "day"))
+    def act(user: str, day: str = Field(default_factory=lambda: days[-1])): ...
+
+    statuses = [run(app, {"user": "u"}, request_id=r).status for r in "ab"]
+    days.append("tuesday")
+    assert [*statuses, run(app, {"user": "u"}, request_id="c").status] == ["succeeded", "duplicate", "succeeded"]
+
+
+def test_a_default_that_cannot_be_restored_is_not_replaced(app):
+    seen = []
+
+    @app.tool(effect="idempotent")
+    def act(nonce: bytes = Field(default_factory=lambda: b"\xff" + uuid4().bytes)):
+        seen.append(nonce)
+        raise OSError
+
+    assert (run(app).status, len(set(seen))) == ("unknown", 1)
+
+
+def test_an_infinite_default_and_an_endless_timeout_work(app):
+    @app.tool(effect="external")
+    def act(most: float = float("inf")):
+        time.sleep(0.1)
+
+    assert app.execute(chat(("act", {})), timeout=0, **WHO).wait(sys.maxsize).outcomes[0].status == "succeeded"

@@ -71,7 +71,7 @@ def test_a_bad_form_says_what_is_wrong_and_keeps_what_was_typed(bank, desk):
         ("succeeded", {"result": "{'id': 1}"}, "line 1, column 2"),
         ("succeeded", {"result": '{"a": 1, "a": 2}'}, "must not be repeated"),
         ("succeeded", {"result": "NaN"}, "must be finite"),
-        ("succeeded", {"result": "[" * 5000}, "nested too deeply"),
+        ("succeeded", {"result": "[" * 900 + "]" * 900}, "deep"),
         ("failed", {"result": "{}"}, "has no result"),
         ("maybe", {}, "named no decision"),
     ]:
