@@ -8,7 +8,7 @@ from typing import Any
 import re2
 
 from executor.errors import ConfigurationError
-from executor.redaction import assignments, calls, disguises, neighbours, tables
+from executor.redaction import assignments, calls, disguises, neighbours, quoted_csv, tables
 from executor.redaction.names import Kind
 from executor.redaction.shapes import JWTS, SHAPES
 from executor.redaction.spans import REDACTED, Span, bounded
@@ -16,16 +16,16 @@ from executor.redaction.syntax import clue_set, lowered
 
 _MOST_DISGUISES = 2  # one inside another
 
-# Clues are numbered in this order: shapes, assignments, calls, tables, forms, disguises.
+# Clues are numbered in this order: shapes, assignments, calls, tables, quoted CSV, forms, disguises.
 _ASSIGNED = len(SHAPES)
-_CALLED, _TABLED, _FIRST_FORM = range(_ASSIGNED + 1, _ASSIGNED + 4)
+_CALLED, _TABLED, _QUOTED, _FIRST_FORM = range(_ASSIGNED + 1, _ASSIGNED + 5)
 _DISGUISED = _FIRST_FORM + len(neighbours.FORMS)
 _NAME_BACKWARDS = re.compile(r"""["']?\\*+ ?[:=] ?["']?\\*+([\w.-]++)""")
 
 
 @cache
 def _clue_set() -> Any:
-    named = (assignments.CLUE, calls.CLUE, tables.CLUE, *neighbours.CLUES)
+    named = (assignments.CLUE, calls.CLUE, tables.CLUE, quoted_csv.CLUE, *neighbours.CLUES)
     return clue_set(*(shape.clue for shape in SHAPES), *named, disguises.CLUE)
 
 
@@ -56,6 +56,8 @@ def secrets(text: str, own_names: tuple[str, ...], kind_of: Callable[[str], Kind
             spans += bounded(calls.find(text, view, kind_of))
         elif clue == _TABLED:
             spans += bounded(tables.find(text, view, kind_of, own_names if mentioned else ()))
+        elif clue == _QUOTED:
+            spans += bounded(quoted_csv.find(text, kind_of))
         elif clue < _DISGUISED:
             spans += bounded(neighbours.find(neighbours.FORMS[clue - _FIRST_FORM], text, view, kind_of))
         elif depth < _MOST_DISGUISES:
