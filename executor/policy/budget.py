@@ -1,14 +1,14 @@
 """What a budget limits, and how much of it one call takes."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
 
 from executor.durations import spell
+from executor.regexes import compiled
 
-_NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]{1,9})?")
+_NUMBER = compiled(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]{1,9})?")
 _MOST_DIGITS = 1000  # on either side of the point; sums of these stay well inside PostgreSQL's numeric
 _ONE = Decimal(1)
 

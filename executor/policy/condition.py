@@ -5,19 +5,20 @@ from functools import cache, lru_cache
 from typing import Any
 
 from executor.policy.facts import EXACT, Facts, Path, Reading, Reads, Unreadable
+from executor.regexes import compiled
 
 _STRING = r"""(?:[bB]?[rR](?:'{3}.*?'{3}|"{3}.*?"{3}|'[^'\n]*'|"[^"\n]*")
     |[bB]?(?:'{3}(?:\\.|[^\\])*?'{3}|"{3}(?:\\.|[^\\])*?"{3}|'(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*"))"""
 _PLAIN_STRING = r"""(?:'[^'\\\n]+'|"[^"\\\n]+")"""
 # A name before `(` is a method, and one before a comment might be. Either way, the whole value before it is read.
 _PATH = rf"(?:args|context|principal|tenant|tool)\b(?:\s*\.\s*\w++(?!\s*(?:\(|//))|\[{_PLAIN_STRING}\])*"
-_STEP = re.compile(rf"{_PLAIN_STRING}|\w+")
-_TOKEN = re.compile(
+_STEP = compiled(rf"{_PLAIN_STRING}|\w+")
+_TOKEN = compiled(
     rf"""//[^\n]* | matches\(\s*(?P<regex>{_STRING})\s*\) | {_STRING} | (?P<path>{_PATH}) | 0[xX]\w+
     | (?P<double>[0-9]*\.[0-9]+(?:[eE][-+]?[0-9]+)? | [0-9]+[eE][-+]?[0-9]+) | \w+ | \|\| | \S""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
-_GUARD = re.compile(rf"\s*({_PATH})\s*==\s*({_PLAIN_STRING})\s*(?:&&|\Z)", re.ASCII)
+_GUARD = compiled(rf"\s*({_PATH})\s*==\s*({_PLAIN_STRING})\s*(?:&&|\Z)", re.ASCII)
 
 
 class Condition:

@@ -13,12 +13,13 @@ import tomlkit
 from executor.errors import PolicyError
 from executor.policy.doubts import Schemas, doubts
 from executor.policy.rule import FieldError, Rule
+from executor.regexes import compiled
 
 _LARGEST = 4 * 1024 * 1024
 _MOST_ERRORS = 20
 _NO_RULES = "rule = []"
 # Run only on what the TOML reader has accepted. Strings and comments are consumed, lest they pass for keys.
-_PLACE = re.compile(
+_PLACE = compiled(
     r"""^[ \t]*(?P<table>\[\[?)[ \t]*["']?(?P<name>[\w-]+)["']?[ \t]*(?:\.(?P<child>[\w-]*))?
     | ^[ \t]*+(?P<quote>["']?)(?P<key>[\w-]++)(?P=quote)[ \t]*+[=.]
     | "{3}(?:\\.|[^\\])*?"{3,5} | '{3}.*?'{3,5} | "(?:\\.|[^"\\])*" | '[^']*' | \#[^\n]*""",

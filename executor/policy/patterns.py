@@ -4,7 +4,9 @@ import fnmatch
 import re
 from collections.abc import Iterable
 
-_WILDCARD = re.compile(r"[*?\[]")
+from executor.regexes import compiled
+
+_WILDCARD = compiled(r"[*?\[]")
 
 
 def matches(pattern: str, name: str) -> bool:

@@ -12,13 +12,14 @@ from executor.policy.budget import Budget, quantity
 from executor.policy.condition import condition
 from executor.policy.facts import Facts, Unreadable
 from executor.policy.patterns import matches
+from executor.regexes import compiled
 
 Decision = Literal["allow", "deny", "approve"]
 
 FIELDS = ("principal", "tool", "decision", "when", "limit", "per", "sum", "by", "over", "note")
 _LONGEST_NAME = 512
 _LONGEST_PROSE = 65536
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL = compiled(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 _DOTTED = r"[^.\s]+(?:\.[^.\s]+)*"
 
 

@@ -4,13 +4,13 @@ Text is never parsed and written again, so all but the secret stays as it was, a
 prose or escaped several times over is read like any other.
 """
 
-import re
 from collections.abc import Callable, Iterator
 
 from executor.redaction import prose, stems, syntax
 from executor.redaction.names import HIDDEN, STEMS, Kind
 from executor.redaction.spans import REDACTED, Span
 from executor.redaction.syntax import QUOTE, end_of
+from executor.regexes import compiled
 
 _LAST_WORDS = " (?:number|code|phrase|security number)"
 _MORE_WORDS = r"(?: \(?\w{1,12}\)?){1,3}"  # of a quoted key, such as "Password (new)"
@@ -22,15 +22,15 @@ _NOTHING = (
     r"""[ \t]*+(?:null|none|nil|undefined|true|false|\[\]|\{\}|\[redacted\])(?![^\s,;&)\]}\\"'])"""
     r"|[\r\n]++\w"
 )
-_NAME_BACKWARDS = re.compile(r"[\w.-]{0,64}+")
-_WORD_BACKWARDS = re.compile(r" [^\W\d_]{1,24}+(?![\w=])")
-_LINE_START_BACKWARDS = re.compile(r"""(?: tropxe| tes)?[ \t<>*-]{0,64}+(?:[\r\n"']|\Z)""")
-_NESTED = re.compile(r"[\r\n]++(?=( *+)(- )?)")
+_NAME_BACKWARDS = compiled(r"[\w.-]{0,64}+")
+_WORD_BACKWARDS = compiled(r" [^\W\d_]{1,24}+(?![\w=])")
+_LINE_START_BACKWARDS = compiled(r"""(?: tropxe| tes)?[ \t<>*-]{0,64}+(?:[\r\n"']|\Z)""")
+_NESTED = compiled(r"[\r\n]++(?=( *+)(- )?)")
 _BEFORE_QUOTE = r"\w{1,20}\(|[bru]|\s{1,80}|(?:[sS]tr|[sS]tring|SecretStr) ?= ?"
-_OPENING = re.compile(rf"([ \t]*+)(?:(?:{_BEFORE_QUOTE})?({QUOTE})|([\[{{(])|([|>][-+]?[\r\n]++))?")
-_AFTER_STRING = re.compile(r"""\s{0,80}(?:[,:]\s{0,80}(?:\\*+["']|[\[{])|[}\])]++(?![^,\s\\"])|\Z)""")
-_COUNT = re.compile(r"""[0-9][0-9,.]{0,12}k?(?!\w)|\{(?:\s*+\\*+["']\w++\\*+["']: ?[0-9]++,?){1,20}+\s*+\}""")
-_TEST_REPORT = re.compile(r"(?i:pass): (?:Test[A-Z_]|tests?[_/]|[0-9]{1,3}(?![^\s,]))")
+_OPENING = compiled(rf"([ \t]*+)(?:(?:{_BEFORE_QUOTE})?({QUOTE})|([\[{{(])|([|>][-+]?[\r\n]++))?")
+_AFTER_STRING = compiled(r"""\s{0,80}(?:[,:]\s{0,80}(?:\\*+["']|[\[{])|[}\])]++(?![^,\s\\"])|\Z)""")
+_COUNT = compiled(r"""[0-9][0-9,.]{0,12}k?(?!\w)|\{(?:\s*+\\*+["']\w++\\*+["']: ?[0-9]++,?){1,20}+\s*+\}""")
+_TEST_REPORT = compiled(r"(?i:pass): (?:Test[A-Z_]|tests?[_/]|[0-9]{1,3}(?![^\s,]))")
 # After `is` or `was`: quoted, or with letters and digits, or a run of digits.
 _SPOKEN = r"""\\*+["']\w|[^\s0-9]{1,40}+[0-9]|[0-9]{4}"""
 _REST = rf"[\w.-]{{0,40}}+|{_LAST_WORDS}|\w{{0,12}}+(?>{_MORE_WORDS})(?={QUOTE}:)"  # of a name, after its stem

@@ -1,22 +1,22 @@
 """Secrets that code passes to a function with a telling name: `setPassword("x")`, `BasicAuth("ann", "x")`."""
 
-import re
 from collections.abc import Callable, Iterator
 
 from executor.redaction import syntax
 from executor.redaction.names import STEMS, Kind
 from executor.redaction.spans import REDACTED, Span
 from executor.redaction.syntax import QUOTE, end_of
+from executor.regexes import compiled
 
 CLUE = rf"(?i)(?:{'|'.join(STEMS)})\w*\([\w\s.,(]*(?:{QUOTE}|`|\d{{3}})"
 
-_CALL = re.compile(
+_CALL = compiled(
     rf"\((?<=\w\()\s{{0,80}}+(?:[\w.]{{1,40}}+,\s{{0,80}}+){{0,3}}"
     rf"(?:(?:new )?[\w.]{{1,40}}+\(|[bru])?(?:({QUOTE}|`)|\d{{3}})"
 )
-_NAME_BACKWARDS = re.compile(r"\w{1,64}")
-_LOOKUP = re.compile(r"(?i:_*(?:get|read|fetch|load|find|has|delete|remove))|.*(?:Error|Exception)$")
-_MORE = re.compile(r"\s{0,80}+[,+]")
+_NAME_BACKWARDS = compiled(r"\w{1,64}")
+_LOOKUP = compiled(r"(?i:_*(?:get|read|fetch|load|find|has|delete|remove))|.*(?:Error|Exception)$")
+_MORE = compiled(r"\s{0,80}+[,+]")
 
 
 def find(text: str, view: str, kind_of: Callable[[str], Kind]) -> Iterator[Span]:

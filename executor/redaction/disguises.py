@@ -10,6 +10,7 @@ from itertools import accumulate, chain, repeat
 
 from executor.redaction.names import STEMS
 from executor.redaction.spans import REDACTED, Span
+from executor.regexes import compiled
 
 _HEX = "0123456789abcdefABCDEF"
 _CODES = {high + low: chr(int(high + low, 16)) for high in "234567" for low in _HEX}
@@ -25,7 +26,7 @@ _MARKS |= {f"{level}u{ord(mark):04x}": plain for mark, plain in _MARKS.items() i
 _MEANINGS = _MARKS | {escape + code: char for escape in ("%", r"\u00") for code, char in _CODES.items()}
 _COLOURS = (r"\x1b\[", r"\\\\{0,3}(?:u00|x)1b\[")
 # Those with no meaning are dropped: a colour, Markdown's bold, and the first of the two quotes that CSV writes for one.
-_DISGUISE = re.compile(
+_DISGUISE = compiled(
     "|".join(
         (
             rf"(%[2-7][{_HEX}]|\\u00[2-7][{_HEX}]",

@@ -1,11 +1,11 @@
 """Which field names mark a secret, in any letter case and spelling. The same answer serves keys and text."""
 
-import re
 import unicodedata
 from collections.abc import Iterable
 from enum import Enum, auto
 
 from executor.errors import ConfigurationError
+from executor.regexes import compiled
 
 
 class Kind(Enum):
@@ -31,7 +31,7 @@ STEMS = (
     *("card", "cc", "cv", "pan", "pin", "otp", "code", "ssn", "social", "csrf", "xsrf", "mnemonic", "phrase"),
     *("assertion", "saml", "pat"),
 )
-_STEM = re.compile("|".join(STEMS))
+_STEM = compiled("|".join(STEMS))
 
 
 def any_of(words: str) -> str:
@@ -45,24 +45,24 @@ _KEY_OF = any_of(
     "account subscription session ssh hmac shared consumer service admin root webhook aes deploy recovery functions "
     "role stripe openai anthropic tls ssl jwt crypto security write storage mailgun sendgrid gemini"
 )
-_ANYWHERE = re.compile(
+_ANYWHERE = compiled(
     r"pass ?(?:word|wd|phrase|code)s? |secrets? |credentials? |(?:api|secret|private|access) ?keys? "
     rf"| (?:{_KEY_OF} ?keys?|pwd|creds|jwt|mnemonic|ssn|cv[vc]|(?:seed|recovery) ?phrase|social ?security) "
 )
-_AT_END = re.compile(
+_AT_END = compiled(
     r"^ pass $| [a-z]+ (?:pass|pat) $"
     r"| (?:pw|pin|t?otp|auth|bearer|csrf|xsrf|pan|cvn|sig|(?:db|user|admin|root|smtp|mail|ftp|redis|mysql|pg) ?pass|"
     r"(?:php|j)sess(?:ion)?id|sessionid|connect sid|(?:card|cc) ?(?:number|num|no)s?|credit ?card|client assertion|"
     r"(?:amz|goog|hub|stripe|webhook|slack) signature|saml ?response|code verifier|key (?:material|data)|"
     r"(?:security|verification|auth|authorization|recovery|backup|otp|mfa|pin|access) ?codes?) $"
 )
-_NOT_A_SECRET = re.compile(
+_NOT_A_SECRET = compiled(
     r" (?:boarding|day|first|second|season|bus|tests?|checks?|guest|ski|map|location|gpio|overall|requires?) "
     r"(?:pass|pin|auth) $|^ (?:has|is|use|needs?|requires?) | rate ?limit .*tokens $| client request token $"
 )
 # In the environment, any vendor's name may stand before `_KEY`, so there we list the keys that open nothing.
-_VARIABLE_KEY = re.compile(r"[A-Z][A-Z0-9_]*_KEY")
-_HARMLESS_KEY = re.compile(
+_VARIABLE_KEY = compiled(r"[A-Z][A-Z0-9_]*_KEY")
+_HARMLESS_KEY = compiled(
     "(?:^|_)"
     + any_of(
         "cache primary foreign sort partition range hash row unique lookup group routing idempotency dedup public pub "
@@ -70,8 +70,8 @@ _HARMLESS_KEY = re.compile(
     ).upper()
     + "_KEY$"
 )
-_HEADER = re.compile(r"(?:authori[sz]ation|cookies?|cookie ?jar) (?:headers? |value )?$")
-_ABOUT = re.compile(  # a last word that makes the field a fact about a secret
+_HEADER = compiled(r"(?:authori[sz]ation|cookies?|cookie ?jar) (?:headers? |value )?$")
+_ABOUT = compiled(  # a last word that makes the field a fact about a secret
     " "
     + any_of(
         "ids? arn names? types? kind counts? length len size limits? usage used budget cost price at date time ttl in "
@@ -83,15 +83,15 @@ _ABOUT = re.compile(  # a last word that makes the field a fact about a secret
     + " $"
 )
 _FILES = tuple(f".{kind}" for kind in ("py", "js", "ts", "go", "rs", "rb", "java", "json", "yaml", "yml", "toml", "md"))
-_TOKEN = re.compile(r"token(s?) ")
-_CURSOR = re.compile(
+_TOKEN = compiled(r"token(s?) ")
+_CURSOR = compiled(
     any_of(
         "page paging pagination next prev previous continuation continue cursor sync delta resume scroll forward "
         "backward skip offset"
     )
     + r" ?tokens? $| cursor $"
 )
-_HARMLESS_TOKEN = re.compile(
+_HARMLESS_TOKEN = compiled(
     " "
     + any_of(
         "idempotency idempotence max min num total input output prompt completion cached reasoning thinking thoughts "
@@ -99,7 +99,7 @@ _HARMLESS_TOKEN = re.compile(
     )
     + " ?tokens? "
 )
-_COUNTED = re.compile(r" (?:read|write|creation|context|first|audio|text|image|input) ?token ")
+_COUNTED = compiled(r" (?:read|write|creation|context|first|audio|text|image|input) ?token ")
 _LABELS = {
     "name",
     "key",
@@ -113,9 +113,9 @@ _LABELS = {
     "label",
 }
 _NAME_LISTS = {"required", "enum", "keys", "tags", "loc", "missing", "keywords"}
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_a-zA-Z]+")
-_NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
-_ANY_CASE = re.compile(r"(?:pass(?:word|wd|phrase)|secret|token|apikey|privatekey|authorization|cookie)$")
+_WORD = compiled(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_a-zA-Z]+")
+_NOT_ALPHANUMERIC = compiled(r"[\W_]+")
+_ANY_CASE = compiled(r"(?:pass(?:word|wd|phrase)|secret|token|apikey|privatekey|authorization|cookie)$")
 _LONGEST = 128
 
 

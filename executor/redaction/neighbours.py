@@ -9,13 +9,14 @@ from executor.redaction import syntax
 from executor.redaction.names import HIDDEN, STEMS, Kind
 from executor.redaction.spans import REDACTED, Span
 from executor.redaction.syntax import QUOTE, end_of
+from executor.regexes import compiled
 
 _IS = rf"(?:{QUOTE})? ?[:=] ?"
 _VALUE = rf"(?i:value){_IS}b?(?P<quote>{QUOTE})?"
-_VALUE_AFTER = re.compile(rf"(?:[^{{}}<>()\n]|\n(?!\s{{0,80}}+- )){{0,160}}?{_VALUE}")
-_VALUE_FIRST = re.compile(rf"[\s\w\\\"'=]{{0,80}}?{_VALUE}")
-_LIST_OF_NAMES = re.compile(rf"(\w++){QUOTE}: ?$")
-_PAIR_END = re.compile(r"\s{0,80}[\])]")
+_VALUE_AFTER = compiled(rf"(?:[^{{}}<>()\n]|\n(?!\s{{0,80}}+- )){{0,160}}?{_VALUE}")
+_VALUE_FIRST = compiled(rf"[\s\w\\\"'=]{{0,80}}?{_VALUE}")
+_LIST_OF_NAMES = compiled(rf"(\w++){QUOTE}: ?$")
+_PAIR_END = compiled(r"\s{0,80}[\])]")
 _REACH = 4096  # how far a value may start before its name
 
 
@@ -99,7 +100,7 @@ CLUES = ["(?i)" + form.clue.replace("NAME", rf"[\w.-]*(?:{'|'.join(STEMS)})[\w.-
 
 @lru_cache(maxsize=len(FORMS))
 def _compiled(form: Form) -> re.Pattern[str]:
-    return re.compile(form.pattern.replace("NAME", r"(?P<name>[^\W\d][\w.-]{1,63}+)"))
+    return compiled(form.pattern.replace("NAME", r"(?P<name>[^\W\d][\w.-]{1,63}+)"))
 
 
 def find(form: Form, text: str, view: str, kind_of: Callable[[str], Kind]) -> Iterator[Span]:

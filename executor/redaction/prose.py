@@ -1,9 +1,8 @@
 """Tells a message about a secret from the secret itself, where words follow `name:`. One odd word makes it a secret."""
 
-import re
-
 from executor.redaction.names import any_of
 from executor.redaction.syntax import end_of
+from executor.regexes import compiled
 
 _COMPLAINTS = (
     "is was has must should cannot not too please expired invalid missing required incorrect expected unexpected field "
@@ -22,16 +21,16 @@ _MESSAGES = (
 _CHANGES = "add fix remove drop update bump support allow handle refactor improve rename move revert simplify document"
 _END = r"""[.,!?]?(?:[ \t]*+(?:[\r\n]|\Z)|\\*+["'](?![\w ])|`(?!\w)|[;,] [\w.-]{1,40}+: | \[type=| [\w.-]{1,40}+=)"""
 _WORD = r"(?:[A-Za-z][a-z]{0,13}+(?:['-][a-z]{1,12}+)?|[A-Z]{2,5}+s?|OAuth2?|2FA|\(?#[0-9]{1,6}+\)?|[0-9]{1,3}+)"
-_SENTENCE = re.compile(rf"{_WORD}(?:[.,;]? {_WORD}){{1,40}}?{_END}")
-_CLAUSE = re.compile(rf"([A-Za-z]++(?:[.,:]? (?:[A-Za-z]++|[0-9]{{1,3}}+(?= [a-z]))){{0,24}}?){_END}")
-_FIRST_WORD = re.compile(r"""[A-Za-z]{1,12}+(?![^\s.,\\"'`])|""")
-_LETTERS = re.compile("[a-z]+")
+_SENTENCE = compiled(rf"{_WORD}(?:[.,;]? {_WORD}){{1,40}}?{_END}")
+_CLAUSE = compiled(rf"([A-Za-z]++(?:[.,:]? (?:[A-Za-z]++|[0-9]{{1,3}}+(?= [a-z]))){{0,24}}?){_END}")
+_FIRST_WORD = compiled(r"""[A-Za-z]{1,12}+(?![^\s.,\\"'`])|""")
+_LETTERS = compiled("[a-z]+")
 _OPENERS = dict.fromkeys(_COMPLAINTS.split(), True) | dict.fromkeys(_FILLERS.split(), False)  # is it a complaint?
 _KNOWN = frozenset(word + plural for word in (*_OPENERS, *_MESSAGES.split()) for plural in ("", "s"))
-_SUBJECT = re.compile(rf"(?i:{any_of(_CHANGES)} |(?!bearer|basic|digest|token)[a-z]++ \S++ \w)")
+_SUBJECT = compiled(rf"(?i:{any_of(_CHANGES)} |(?!bearer|basic|digest|token)[a-z]++ \S++ \w)")
 # These hold no phrase, unlike a password or a secret, so a sentence after them is about them.
-_TOPIC = re.compile(r"(?i:auth|authori[sz]ation|cookies?|tokens?|jwt|csrf|bearer)")
-_TOLD = re.compile(r"(?<=[Tt]he secret: )|(?<= a secret: )")
+_TOPIC = compiled(r"(?i:auth|authori[sz]ation|cookies?|tokens?|jwt|csrf|bearer)")
+_TOLD = compiled(r"(?<=[Tt]he secret: )|(?<= a secret: )")
 
 
 def is_message(view: str, at: int, name: str, starts_line: bool) -> bool:

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 
 from executor.redaction.names import HIDDEN, Kind
 from executor.redaction.spans import REDACTED, Span
+from executor.regexes import compiled
 
 CLUE = r'"[,;]"[^"\n]*"\r?\n'
 
-_HEADER = re.compile(r'^\ufeff?((?:"[^"\n]{0,64}+"[,;])++"[^"\n]{0,64}+")\r?\n', re.MULTILINE)
-_CELLS = {divider: re.compile(rf'(?:"((?:[^"]|"")*+)"|([^{divider}\r\n]*+))({divider}|\r?\n|\Z)') for divider in ",;"}
+_HEADER = compiled(r'^\ufeff?((?:"[^"\n]{0,64}+"[,;])++"[^"\n]{0,64}+")\r?\n', re.MULTILINE)
+_CELLS = {divider: compiled(rf'(?:"((?:[^"]|"")*+)"|([^{divider}\r\n]*+))({divider}|\r?\n|\Z)') for divider in ",;"}
 
 
 def find(text: str, kind_of: Callable[[str], Kind]) -> Iterator[Span]:

@@ -1,6 +1,5 @@
 """Redacts JSON values and text."""
 
-import re
 from collections.abc import Container, Iterable
 from typing import Any
 
@@ -8,13 +7,14 @@ from executor.redaction.names import HIDDEN, Kind, Names
 from executor.redaction.shapes import JWT, PRIVATE_PARTS, is_card
 from executor.redaction.spans import CHARACTERS_A_STEP, FREE_STEPS, REDACTED, TOO_DENSE, TooDenseError, hide
 from executor.redaction.text import Patterns, may_hold_secret, secrets
+from executor.regexes import compiled
 
 _PLAIN = Kind.PLAIN
 _SMALLEST_CARD, _LARGEST_CARD = 10**12, 10**19
 _MOST_NAMES, _LONGEST_NAME = 8192, 128  # of those remembered
 _BATCH = 16
 _TINY = 2 * CHARACTERS_A_STEP  # too short to pay for a secret
-_NAME = re.compile(r"[\w.-]{1,64}(?: \w{1,24}){0,2}")
+_NAME = compiled(r"[\w.-]{1,64}(?: \w{1,24}){0,2}")
 _VALUE_KEYS = {"value", "values", "val", "parametervalue", "headervalue", "header_value"}
 _FLAGS_AND_HEADERS = ("--", "x-", "authorization", "proxy-authorization", "cookie", "set-cookie")
 

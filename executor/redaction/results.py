@@ -6,7 +6,6 @@ import datetime
 import inspect
 import json
 import math
-import re
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, MappingView, Sequence, Set
 from enum import Enum
@@ -16,12 +15,13 @@ from typing import Any
 from executor.ascii_json import encode
 from executor.redaction.redactor import Redactor, unique
 from executor.redaction.spans import REDACTED
+from executor.regexes import compiled
 
 _DEEPEST = 128  # what JSON readers commonly accept, with room for an envelope
 _LONGEST_INTEGER = 14_000  # bits; `json.loads` refuses more than 4,300 digits
 # Shared or endless parts can make a small object unfold without end. A value costs its length plus a fixed price.
 _ALLOWANCE, _PRICE = 64 * 1024 * 1024, 64
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_ADDRESS = compiled(r" at 0x[0-9a-fA-F]+")
 _EXACT: tuple[tuple[type, Any], ...] = ((str, str.__str__), (int, int.__int__), (float, float.__float__))
 
 

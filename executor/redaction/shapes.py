@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from executor.redaction.spans import REDACTED, Span
+from executor.regexes import compiled
 
 
 class Shape(NamedTuple):
@@ -22,9 +23,9 @@ def _shape(clue: str, pattern: str) -> Shape:
     """Hide the pattern's group where it took part, or the whole match if it has no group."""
 
     def find(text: str) -> Iterator[Span]:
-        compiled = re.compile(pattern, re.ASCII)  # at first use, and then from the cache of `re`
-        for match in compiled.finditer(text):
-            start, end = match.span(compiled.groups)
+        regex = compiled(pattern, re.ASCII)  # at first use, and then from a cache
+        for match in regex.finditer(text):
+            start, end = match.span(regex.groups)
             if start >= 0:
                 yield start, end, REDACTED
 
@@ -78,8 +79,8 @@ _VENDOR_KEYS = (
 )
 
 _JWT = r"eyJ(?<![A-Za-z0-9]eyJ)[\w-]{7,}+"
-JWT = re.compile(rf"{_JWT}(?:\.[\w-]*+){{2,4}}", re.ASCII)
-_JWT_OR_NOT = re.compile(rf"{_JWT}(\.[\w-]*+\.[\w-]*+(?:\.[\w-]++){{0,2}})?", re.ASCII)
+JWT = compiled(rf"{_JWT}(?:\.[\w-]*+){{2,4}}", re.ASCII)
+_JWT_OR_NOT = compiled(rf"{_JWT}(\.[\w-]*+\.[\w-]*+(?:\.[\w-]++){{0,2}})?", re.ASCII)
 
 
 def _jwts(text: str) -> Iterator[Span]:
@@ -89,13 +90,13 @@ def _jwts(text: str) -> Iterator[Span]:
 
 JWTS = Shape(r"eyJ[\w-]{7,}\.[\w-]*\.", _jwts)
 
-_DIGITS = re.compile(
+_DIGITS = compiled(
     r"""[2-6](?<![\w][2-6])(?<![0-9]\.[2-6])(?<![0-9a-fA-F]{4}-[2-6])[0-9]{3}
     (?: [0-9]{9,15}+ | ([ .\xa0-])(?: [0-9]{4}\1[0-9]{4}\1[0-9]{4}(?:\1[0-9]{3}(?![0-9]))? | [0-9]{6}\1[0-9]{4,5} ) )
     (?!\w|-[0-9a-fA-F]{4})""",
     re.VERBOSE | re.ASCII,
 )
-_ISSUED = re.compile(  # each network's first digits and lengths, which spares most other long numbers
+_ISSUED = compiled(  # each network's first digits and lengths, which spares most other long numbers
     rb"4(?:\d{12}|\d{15}|\d{18})|(?:5[0-8]|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}(?:\d\d)?|(?:35|6\d)\d{14}(?:\d{3})?"
 )
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
@@ -108,8 +109,8 @@ def is_card(number: str) -> bool:
     return total % 10 == 0 and _ISSUED.fullmatch(digits) is not None
 
 
-_AFTER_ID = re.compile(r"""(?:(?<!card)[_-]id|[a-z](?<![cC]ard)I[dD]|\bid)s?\\*["']?[:=] ?\[?\\*["']?$""")
-_AFTER_JSON_KEY = re.compile(r'(\\*"): ?$')
+_AFTER_ID = compiled(r"""(?:(?<!card)[_-]id|[a-z](?<![cC]ard)I[dD]|\bid)s?\\*["']?[:=] ?\[?\\*["']?$""")
+_AFTER_JSON_KEY = compiled(r'(\\*"): ?$')
 
 
 def _cards(text: str) -> Iterator[Span]:

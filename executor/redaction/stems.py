@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from executor.redaction import syntax
 from executor.redaction.names import STEMS
+from executor.regexes import compiled
 
 _STRETCH = 8192
 _BEFORE, _AFTER = 2048, 512  # more than a clue or a match can need on either side of its stem
@@ -26,4 +27,4 @@ def find(view: str, own_names: tuple[str, ...], clue: str, rest: str) -> Iterato
 @lru_cache(maxsize=1024)
 def _after(stem: str, rest: str) -> re.Pattern[str]:
     """One pattern a stem, since `re` is only quick to find a literal. A user's name may have separators anywhere."""
-    return re.compile((stem if stem in STEMS else "[-_. ]?".join(map(re.escape, stem))) + rest)
+    return compiled((stem if stem in STEMS else "[-_. ]?".join(map(re.escape, stem))) + rest)

@@ -6,17 +6,19 @@ from typing import Any
 
 import re2
 
+from executor.regexes import compiled
+
 QUOTE = r"""\\{0,15}["']"""  # behind the backslashes of up to four levels of JSON
 
 _NEXT_NAME = r"[\w.\[\]%-]{1,40}+="
 # A backslash or a quote that does not close the string around the value.
 _INSIDE = r"""\\++(?!["'])|\\*+["'](?=[\w!@#$%^*+=~?(-])"""
 _NEXT_SETTING = rf"{_NEXT_NAME}|[\w-]{{1,40}}+: "
-WORD = re.compile(rf"""(?:[^\s"'&;,<\\]++|{_INSIDE}|<(?=\w)|[&;,](?!{_NEXT_NAME}|[\s"'])| (?=[0-9]{{4}}\b))*+""")
-LINE = re.compile(rf"""(?:[^\r\n"'\\ ]++|{_INSIDE}| (?!{_NEXT_SETTING}))*+""")
-WHOLE_LINE = re.compile(rf"(?:[^\r\n ]++| (?!{_NEXT_SETTING}))*+")  # where no string is around it, so no quote ends it
-HEADER = re.compile(rf"""(?:[^\r\n"'\\=]++|=\\*+"[^"\\\r\n,}}\]]++\\*+"|=|{_INSIDE})*+""")
-SCALAR = re.compile(r"[^\s,)\]}\\]*+")
+WORD = compiled(rf"""(?:[^\s"'&;,<\\]++|{_INSIDE}|<(?=\w)|[&;,](?!{_NEXT_NAME}|[\s"'])| (?=[0-9]{{4}}\b))*+""")
+LINE = compiled(rf"""(?:[^\r\n"'\\ ]++|{_INSIDE}| (?!{_NEXT_SETTING}))*+""")
+WHOLE_LINE = compiled(rf"(?:[^\r\n ]++| (?!{_NEXT_SETTING}))*+")  # where no string is around it, so no quote ends it
+HEADER = compiled(rf"""(?:[^\r\n"'\\=]++|=\\*+"[^"\\\r\n,}}\]]++\\*+"|=|{_INSIDE})*+""")
+SCALAR = compiled(r"[^\s,)\]}\\]*+")
 _DEEPEST = 16
 
 
@@ -60,7 +62,7 @@ def quote_around(text: str, view: str, edge: int) -> str:
 def line(quote: str, until: str = _NEXT_SETTING) -> re.Pattern[str]:
     """Match the rest of a line inside a string, whatever quotes it holds. `until` ends it early, after a space."""
     mark, escapes = quote[-1], len(quote) - 1
-    return re.compile(
+    return compiled(
         rf"(?:[^\\{mark}\r\n ]++| (?!{until or '(?!)'})|\\{{{2 * escapes + 2}}}|\\{{{2 * escapes + 1}}}{mark}"
         rf"|\\*+{mark}(?=\w)|\\++[^nr{mark}\r\n])*+"
     )
@@ -73,7 +75,7 @@ def string(quote: str) -> re.Pattern[str]:
     Where a quote stands behind n backslashes, an escaped backslash takes 2n + 2 and an escaped quote 2n + 1.
     """
     mark, escapes = quote[-1], len(quote) - 1
-    return re.compile(
+    return compiled(
         rf"(?:[^\\{mark}]++|\\++(?!{mark})|\\*+{mark}(?=\w)"
         rf"|(?:\\{{{2 * escapes + 2}}})++|\\{{{2 * escapes + 1}}}{mark})*+"
     )
@@ -87,7 +89,7 @@ def brackets(escapes: int) -> re.Pattern[str]:
     pattern = "(?!)"
     for _ in range(_DEEPEST):
         pattern = rf"""[\[{{(](?:[^\[\]{{}}()"'\\]++|{strings}|\\++["']?|{pattern})*+[\]}})]"""
-    return re.compile(pattern)
+    return compiled(pattern)
 
 
 def block_end(text: str, view: str, at: int) -> int:
@@ -102,4 +104,4 @@ def block_end(text: str, view: str, at: int) -> int:
 @lru_cache(maxsize=81)
 def _block(indent: int) -> re.Pattern[str]:
     start = f" {{{indent}}}" if indent else "[ -]"
-    return re.compile(rf"[^\r\n]*+(?:[\r\n]++{start}[^\r\n]*+)*+")
+    return compiled(rf"[^\r\n]*+(?:[\r\n]++{start}[^\r\n]*+)*+")

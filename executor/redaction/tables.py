@@ -8,6 +8,7 @@ from executor.redaction import stems, syntax
 from executor.redaction.names import HIDDEN, STEMS, Kind
 from executor.redaction.spans import REDACTED, Span
 from executor.redaction.syntax import end_of
+from executor.regexes import compiled
 
 BARS = "|│┃║"
 _REST = r"[\w-]{0,40}+(?: \(?\w{1,12}+\)?)?[`*:]{0,3}+"  # of a name, after its stem
@@ -16,24 +17,24 @@ _DIVIDER = rf"(?:{'|'.join(map(re.escape, BARS))}|\t|  )"
 CLUE = rf"(?i){_NAMED}(?: ?{_DIVIDER}|,\w| ?[\r\n]+---)|(?:\S *{_DIVIDER}+ *(?:\w+ )?|\w,)[\w.`*-]*{_NAMED} ?[\r\n]"
 
 _AFTER_STEM = rf"{_REST}(?= ?[{BARS}\t\r\n]|  |,\w)"
-_BAR = re.compile(f"[{BARS}]")
+_BAR = compiled(f"[{BARS}]")
 _CELLS = {  # by divider; group 1 is a cell without its padding
-    "|": re.compile(rf"(?:^|[{BARS}])[ \t]*+((?:\\++\||[^{BARS} \t]|[ \t]++(?=[^{BARS}]))*+)"),
-    "\t": re.compile(r"(?:^|\t) *+([^\t]*+)"),
-    "  ": re.compile(r"(\S++(?: \S++)*+)"),
-    ",": re.compile(r'(?:^|,)((?:\\*+"[^"]*+")++|[^,]*+)'),
+    "|": compiled(rf"(?:^|[{BARS}])[ \t]*+((?:\\++\||[^{BARS} \t]|[ \t]++(?=[^{BARS}]))*+)"),
+    "\t": compiled(r"(?:^|\t) *+([^\t]*+)"),
+    "  ": compiled(r"(\S++(?: \S++)*+)"),
+    ",": compiled(r'(?:^|,)((?:\\*+"[^"]*+")++|[^,]*+)'),
 }
-_RULE = re.compile(r"(?:[ \t|:+=\u2500-\u257f-]++|\\++u25[0-7][0-9a-f])*+")
-_HEADING = re.compile(r"(?:[^\W\d][\w.-]{0,63}+(?: \(?\w{1,24}+\)?){0,2}|#)?")
-_WORDS = re.compile(r"\D*")
-_USUAL_HEADING = re.compile(r"(?i:value|name|user|username|owner|id|type|description|status|expires|created)")
-_NO_SECRET = re.compile(r"(?i:|-+|null|none|true|false|yes|no|str|string|text|(?:var)?char.{0,20}|int|integer|[=#] .*)")
-_OPENING_BACKWARDS = re.compile(r"""(["']\\*+)(?: ?[:\[(=,]|\Z)""")
-_NAME_BACKWARDS = re.compile(rf"""[\w.-]*+(?: [\w.-]++){{0,2}}(?=[`*]*+ ?(?:[{BARS}\s,"']|\Z))""")
-_DIVIDED = re.compile(rf"[{BARS}\t]|\S  |,\S|(?<![^\n\"']) \w++ ?[\r\n]++-")
-_LINE = re.compile(r"[^\r\n]*+")
-_BREAK = re.compile(r"\r?\n|\r|")
-_ESCAPED_BREAK = re.compile(r"(?:\\++r)?\\++n|")
+_RULE = compiled(r"(?:[ \t|:+=\u2500-\u257f-]++|\\++u25[0-7][0-9a-f])*+")
+_HEADING = compiled(r"(?:[^\W\d][\w.-]{0,63}+(?: \(?\w{1,24}+\)?){0,2}|#)?")
+_WORDS = compiled(r"\D*")
+_USUAL_HEADING = compiled(r"(?i:value|name|user|username|owner|id|type|description|status|expires|created)")
+_NO_SECRET = compiled(r"(?i:|-+|null|none|true|false|yes|no|str|string|text|(?:var)?char.{0,20}|int|integer|[=#] .*)")
+_OPENING_BACKWARDS = compiled(r"""(["']\\*+)(?: ?[:\[(=,]|\Z)""")
+_NAME_BACKWARDS = compiled(rf"""[\w.-]*+(?: [\w.-]++){{0,2}}(?=[`*]*+ ?(?:[{BARS}\s,"']|\Z))""")
+_DIVIDED = compiled(rf"[{BARS}\t]|\S  |,\S|(?<![^\n\"']) \w++ ?[\r\n]++-")
+_LINE = compiled(r"[^\r\n]*+")
+_BREAK = compiled(r"\r?\n|\r|")
+_ESCAPED_BREAK = compiled(r"(?:\\++r)?\\++n|")
 _REACH = 2048  # how far a name may stand from the start of its row
 
 Cell = tuple[int, int, str]  # start, end and content

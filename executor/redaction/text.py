@@ -1,6 +1,5 @@
 """Finds the secrets in one text: a single pass looks for clues, and only the finders with a clue run."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from typing import Any
@@ -13,6 +12,7 @@ from executor.redaction.names import Kind
 from executor.redaction.shapes import JWTS, SHAPES
 from executor.redaction.spans import REDACTED, Span, bounded
 from executor.redaction.syntax import clue_set, lowered
+from executor.regexes import compiled
 
 _MOST_DISGUISES = 2  # one inside another
 
@@ -20,7 +20,7 @@ _MOST_DISGUISES = 2  # one inside another
 _ASSIGNED = len(SHAPES)
 _CALLED, _TABLED, _QUOTED, _FIRST_FORM = range(_ASSIGNED + 1, _ASSIGNED + 5)
 _DISGUISED = _FIRST_FORM + len(neighbours.FORMS)
-_NAME_BACKWARDS = re.compile(r"""["']?\\*+ ?[:=] ?["']?\\*+([\w.-]++)""")
+_NAME_BACKWARDS = compiled(r"""["']?\\*+ ?[:=] ?["']?\\*+([\w.-]++)""")
 
 
 @cache
