@@ -15,6 +15,7 @@ from executor.engine.invocations import Invocation, NotStarted
 from executor.engine.plans import Plan
 from executor.engine.recording import Choose, record_until_settled
 from executor.engine.slots import Slot
+from executor.errors import ExecutorError
 from executor.ledger.records import Record
 from executor.ledger.tool_transaction import ToolTransaction, tool_transaction
 from executor.ledger.transitions import Move, Moved
@@ -93,7 +94,10 @@ class _TransactionalAttempt(_Attempt):
             finally:
                 self._transaction = None
             faults.reach("returned", self.record.ref)
-            move = endings.succeed(self.record, reports.report(self, value, None))
+            report = reports.report(self, value, None)
+            if report.kind is not endings.Kind.HAPPENED:
+                raise ExecutorError(report.text)  # rolls back, and is recorded as any other exception
+            move = endings.succeed(self.record, report)
             moved = open_.finish(move)
             if moved.won:
                 faults.reach("written", self.record.ref)

@@ -190,9 +190,10 @@ def test_a_tool_that_a_blocked_loop_kept_from_starting_is_not_in_doubt(app):
 
 
 @pytest.mark.filterwarnings("ignore:coroutine")
-def test_a_coroutine_left_inside_a_result_is_no_success(app):
-    app.tool(effect="external", name="act")(lambda: {"receipt": asyncio.sleep(0)})
-    assert run(app).status == "unknown"
+@pytest.mark.parametrize(("effect", "status"), [("external", "unknown"), ("transactional", "failed")])
+def test_a_coroutine_left_inside_a_result_is_no_success(app, effect, status):
+    app.tool(effect=effect, name="act")(lambda: {"receipt": asyncio.sleep(0)})
+    assert run(app).status == status
 
 
 @pytest.mark.parametrize(("sql", "rows"), [("SELECT 1 AS n", [{"n": 1}]), ("SET LOCAL jit = off", None)])
