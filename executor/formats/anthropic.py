@@ -25,6 +25,7 @@ _FRAGMENTS = {
 def read(message: JsonObject, draft: Draft) -> Proposal:
     if "stop_reason" in message or "usage" in message:
         refusals.check_ending("stop_reason", message.get("stop_reason"), _GOOD_ENDINGS)
+        draft.identify(message.get("id"))
     proposal = read_blocks(as_list(message.get("content"), "content"), draft)
     proposal.paused = message.get("stop_reason") in _PAUSES
     return proposal
@@ -89,6 +90,7 @@ class AnthropicStream(Stream):
         self._open: set[_Block] = set()
         self._stop_reason: object = None
         self._stopped = False
+        self._id: object = None
 
     def add(self, event: JsonObject) -> str:
         match event.get("type"):
@@ -104,6 +106,7 @@ class AnthropicStream(Stream):
                 if self._blocks or self._stopped:
                     raise refusals.ambiguous("the stream holds two messages")
                 message = as_object(event.get("message"), "a message")
+                self._id = message.get("id")
                 for index, block in enumerate(as_list(message.get("content"), "content")):
                     self._start(index, as_object(block, "a content block"))
                 self._end(message)
@@ -163,7 +166,7 @@ class AnthropicStream(Stream):
         if any(block.start.get("type") == "tool_use" for block in self._open):
             raise refusals.incomplete("a call in the stream was never finished")
         content = [block.whole(self.limits) for block in in_order(self._blocks)]
-        return read({"content": content, "stop_reason": self._stop_reason}, draft)
+        return read({"id": self._id, "content": content, "stop_reason": self._stop_reason}, draft)
 
 
 def result(answer: Answer) -> JsonObject:

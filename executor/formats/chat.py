@@ -23,6 +23,7 @@ def check_choice(choice: JsonObject) -> None:
 
 
 def read(response: JsonObject, draft: Draft) -> Proposal:
+    draft.identify(response.get("id"))
     found = []
     for entry in as_list(response["choices"], "choices"):
         choice = as_object(entry, "a choice")

@@ -189,6 +189,7 @@ class ChatStream(Stream):
         self._choices: dict[int, _Choice] = {}
         self._id: object = None
         self._id_is_steady = False
+        self._first_id = ""
 
     def add(self, event: JsonObject) -> str:
         if "x_groq" in event:
@@ -218,6 +219,7 @@ class ChatStream(Stream):
         """Some vendors give each chunk a new ID, so a change counts only after an ID has held still."""
         if not chunk_id or not isinstance(chunk_id, str):
             return
+        self._first_id = self._first_id or chunk_id
         if chunk_id == self._id:
             self._id_is_steady = True
         elif not self._id_is_steady:
@@ -228,4 +230,5 @@ class ChatStream(Stream):
     def read(self, draft: Draft) -> Proposal:
         if not self._choices or not all(choice.ended for choice in self._choices.values()):
             raise refusals.incomplete("the stream stops with no finish_reason")
+        draft.identify(self._first_id)
         return chat.read_one_of([self._choices[index].message() for index in sorted(self._choices)], draft)

@@ -63,6 +63,7 @@ def _parts(content: Any) -> list[JsonObject]:
 
 
 def read(response: JsonObject, draft: Draft) -> Proposal:
+    draft.identify(response.get("responseId") or response.get("response_id"))
     candidates = _candidates(response)
     for candidate in candidates:
         _check_ending(candidate)
@@ -180,6 +181,7 @@ class GeminiStream(Stream):
     def read(self, draft: Draft) -> Proposal:
         if not all(candidate.ended for candidate in self._candidates.values()):
             raise refusals.incomplete("the stream stops with no finishReason")
+        draft.identify(self._id)
         return _read_one_of([self._candidates[index].joined() for index in sorted(self._candidates)], draft)
 
 

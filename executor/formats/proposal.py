@@ -32,6 +32,7 @@ class Proposal:
     output: list[JsonObject]
     text: str
     paused: bool = False  # the model has more to say once it is sent this output again
+    id: str | None = None  # the response's own, as its provider gave it; a bare message has none
 
 
 def describe(proposal: Proposal) -> list[JsonObject]:
@@ -58,12 +59,18 @@ def _sent_back(call: ProposedCall) -> JsonObject:
 class Draft:
     """A proposal being read. It copies what it keeps, and counts that against the limits."""
 
-    __slots__ = ("_calls", "_id_fields", "_limits", "_room", "_salt")
+    __slots__ = ("_calls", "_id", "_id_fields", "_limits", "_room", "_salt")
 
     def __init__(self, limits: Limits, salt: str = "") -> None:
         self._limits, self._salt, self._room = limits, salt, limits.response_bytes
         self._calls: list[ProposedCall] = []
         self._id_fields: list[tuple[JsonObject, str]] = []
+        self._id: str | None = None
+
+    def identify(self, response_id: object) -> None:
+        """Note the response's own ID. The first that is given holds."""
+        if self._id is None and isinstance(response_id, str) and response_id.strip():
+            self._id = str(response_id)
 
     def copy(self, value: JsonObject) -> JsonObject:
         """`value` in plain JSON types, sharing nothing that can change."""
@@ -98,7 +105,7 @@ class Draft:
         ids = {call.call_id for call in calls}
         if len(ids) < len(calls) or "" in ids:
             self._give_ids(ids)
-        return Proposal(format, calls, output, text)
+        return Proposal(format, calls, output, text, id=self._id)
 
     def _add(self, holder: JsonObject, id_key: str, name: Any, raw: Any, is_text: bool) -> ProposedCall:
         limits = self._limits

@@ -35,6 +35,7 @@ def _check_status(response: JsonObject) -> None:
 
 def read(response: JsonObject, draft: Draft) -> Proposal:
     _check_status(response)
+    draft.identify(response.get("id"))
     return read_items(as_list(response.get("output"), "output"), draft)
 
 
@@ -151,6 +152,7 @@ class ResponsesStream(Stream):
     def read(self, draft: Draft) -> Proposal:
         if self._final is None:
             raise refusals.incomplete("the stream stops before response.completed")
+        draft.identify(self._final.get("id"))
         proposal = read_items(self._output(self._final), draft)
         if self._has_strays and not (proposal.calls and all(call.arguments != {} for call in proposal.calls)):
             raise refusals.ambiguous("the stream has fragments of arguments that fit no call")

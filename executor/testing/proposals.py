@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from typing import Any
+from uuid import uuid4
 
 from executor.errors import InvalidRequest
 
@@ -15,6 +16,7 @@ def propose(*calls: Call, format: str = "responses", text: str = "") -> dict[str
     """A response that proposes `calls`, each `(name, arguments)` or `(name, arguments, call_id)`.
 
     IDs default to `call_0`, `call_1`... Arguments given as text are sent as they are, so they can be malformed.
+    Each response has an ID of its own, as a provider's has.
     """
     if format not in _BUILDERS:
         raise InvalidRequest(f"Unknown format {format!r}. Use one of: {', '.join(_BUILDERS)}.")
@@ -36,7 +38,7 @@ def _responses(calls: _Calls, text: str) -> dict[str, Any]:
         for id_, name, arguments in calls
     ]
     return {
-        "id": "resp_1",
+        "id": f"resp_{uuid4().hex}",
         "object": "response",
         "created_at": 0,
         "model": "scripted",
@@ -56,13 +58,19 @@ def _chat(calls: _Calls, text: str) -> dict[str, Any]:
             for id_, name, arguments in calls
         ]
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
-    return {"id": "chatcmpl-1", "object": "chat.completion", "created": 0, "model": "scripted", "choices": [choice]}
+    return {
+        "id": f"chatcmpl-{uuid4().hex}",
+        "object": "chat.completion",
+        "created": 0,
+        "model": "scripted",
+        "choices": [choice],
+    }
 
 
 def _anthropic(calls: _Calls, text: str) -> dict[str, Any]:
     proposed = [{"type": "tool_use", "id": id_, "name": name, "input": arguments} for id_, name, arguments in calls]
     return {
-        "id": "msg_1",
+        "id": f"msg_{uuid4().hex}",
         "type": "message",
         "role": "assistant",
         "model": "scripted",
@@ -75,7 +83,8 @@ def _anthropic(calls: _Calls, text: str) -> dict[str, Any]:
 def _gemini(calls: _Calls, text: str) -> dict[str, Any]:
     proposed = [{"functionCall": {"id": id_, "name": name, "args": arguments}} for id_, name, arguments in calls]
     content = {"role": "model", "parts": [*([{"text": text}] if text else []), *proposed]}
-    return {"candidates": [{"index": 0, "content": content, "finishReason": "STOP"}], "modelVersion": "scripted"}
+    candidate = {"index": 0, "content": content, "finishReason": "STOP"}
+    return {"responseId": uuid4().hex, "candidates": [candidate], "modelVersion": "scripted"}
 
 
 _BUILDERS: dict[str, Callable[[_Calls, str], dict[str, Any]]] = {

@@ -252,3 +252,15 @@ def test_importing_and_parsing_load_no_heavy_library():
     code = f"import sys, executor.formats as f; f.parse({whole_text('chat', PAY)!r}); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"httpx2", "pydantic", "openai", "anthropic", "google.genai"} & set(loaded)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_proposal_has_its_responses_own_id_whole_or_streamed(format):
+    key = "responseId" if format == "gemini" else "id"
+    for given, expected in (("resp-7", "resp-7"), ("", None), (None, None)):
+        response, events = whole(format, PAY) | {key: given}, stream(format, PAY)
+        for event in events:
+            if format in ("chat", "gemini") or "message" in event or "response" in event:
+                event.get("message", event.get("response", event))[key] = given
+        assert (parse(response).id, parse(events).id) == (expected, expected)
+        assert parse(parse(response).output).id is None

@@ -35,3 +35,12 @@ def test_slips_are_named():
         propose("refund", {"x": 1})
     with pytest.raises(InvalidRequest, match="Use one of: responses"):
         propose(format="openai")
+
+
+@every_format
+def test_each_response_has_an_id_of_its_own(format):
+    responses = [propose(("a", {}), format=format) for _ in range(2)]
+    ids = [formats.parse(response).id for response in responses]
+    assert len(set(ids) - {None}) == 2
+    typed = [SDK_TYPES[format].model_validate(response) for response in responses]
+    assert [formats.parse(one).id for one in typed] == [formats.parse(one.model_dump()).id for one in typed] == ids
