@@ -15,7 +15,7 @@ from executor.engine.invocations import Invocation, NotStarted
 from executor.engine.plans import Plan
 from executor.engine.recording import Choose, record_until_settled
 from executor.engine.slots import Slot
-from executor.errors import ExecutorError
+from executor.errors import Unknown
 from executor.ledger.records import Record
 from executor.ledger.tool_transaction import ToolTransaction, tool_transaction
 from executor.ledger.transitions import Move, Moved
@@ -96,7 +96,7 @@ class _TransactionalAttempt(_Attempt):
             faults.reach("returned", self.record.ref)
             report = reports.report(self, value, None)
             if report.kind is not endings.Kind.HAPPENED:
-                raise ExecutorError(report.text)  # rolls back, and is recorded as any other exception
+                raise Unknown(report.text)  # rolls back, and is recorded as any other exception
             move = endings.succeed(self.record, report)
             moved = open_.finish(move)
             if moved.won:

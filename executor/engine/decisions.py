@@ -55,7 +55,7 @@ def resolve(engine: Engine, reference: str, actor: str, reason: str, status: str
             return endings.end(record, Status.FAILED, "resolved", message, kind="resolved", actor=actor, reason=reason)
         report = reports.result(result, engine.catalog.redactor_for(record.tool), engine.settings.max_result_bytes)
         if report.kind is not endings.Kind.HAPPENED:
-            raise InvalidRequest("result holds a coroutine. Await it first.")
+            raise InvalidRequest(f"{report.text} Finish that work, and pass its values.")
         return endings.succeed(record, report, "resolved", actor=actor, reason=reason)
 
     return _decide(engine, reference, actor, reason, "resolved", [Status.UNKNOWN], decide)

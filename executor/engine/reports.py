@@ -11,6 +11,7 @@ from executor.errors import Retry, ToolError, Unknown
 from executor.ledger.tool_transaction import TransactionEnded
 from executor.redaction import Redactor, storable
 from executor.telemetry.logs import describe_exception, log
+from executor.tools.lazy import find_lazy
 
 _LONGEST_MESSAGE = 8192
 _LONGEST_RETRY = 366 * 86400.0
@@ -56,10 +57,10 @@ def _read(invocation: Invocation, value: Any, error: BaseException | None) -> Re
 
 
 def result(value: Any, redactor: Redactor, limit: int) -> Report:
-    unawaited: list[object] = []
-    text, cut = storable(value, redactor, limit, on_unawaited=unawaited.append)
-    if unawaited:
-        return Report(Kind.UNSURE, "tool_exception", "The tool's result holds a coroutine that it never awaited.")
+    if kind := find_lazy(value):
+        message = f"The result holds a lazy value ({redactor.text(kind)}), so some of its work may not have been done."
+        return Report(Kind.UNSURE, "tool_exception", message)
+    text, cut = storable(value, redactor, limit)
     return Report(Kind.HAPPENED, TRUNCATED if cut else None, text)
 
 

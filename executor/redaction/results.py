@@ -3,19 +3,20 @@
 import base64
 import dataclasses
 import datetime
-import inspect
 import json
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, MappingView, Sequence, Set
+from collections.abc import Iterable, Mapping, MappingView, Sequence, Set
 from enum import Enum
-from types import CoroutineType, ModuleType, SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from executor.ascii_json import encode
 from executor.redaction.redactor import Redactor, unique
 from executor.redaction.spans import REDACTED
 from executor.regexes import compiled
+
+CUT_MARKERS = _TOO_DEEP, _TOO_LARGE = "<nested too deeply>", "<too large>"
 
 _DEEPEST = 128  # what JSON readers commonly accept, with room for an envelope
 _LONGEST_INTEGER = 14_000  # bits; `json.loads` refuses more than 4,300 digits
@@ -25,14 +26,10 @@ _ADDRESS = compiled(r" at 0x[0-9a-fA-F]+")
 _EXACT: tuple[tuple[type, Any], ...] = ((str, str.__str__), (int, int.__int__), (float, float.__float__))
 
 
-def storable(
-    result: Any, redactor: Redactor, limit_bytes: int, *, on_unawaited: Callable[[object], None] | None = None
-) -> tuple[str, bool]:
+def storable(result: Any, redactor: Redactor, limit_bytes: int) -> tuple[str, bool]:
     """Return a result as redacted, ASCII-only JSON text within the limit, and whether any of it was cut."""
     conversion = _Conversion(redactor, max(_ALLOWANCE, limit_bytes * _PRICE))
     text = encode(redactor.value(conversion.plain(result)))
-    if conversion.unawaited and on_unawaited:
-        on_unawaited(conversion.unawaited)
     if len(text) <= limit_bytes:
         return text, conversion.cut
     return _preview(text, limit_bytes), True
@@ -56,7 +53,6 @@ class _Conversion:
 
     def __init__(self, redactor: Redactor, allowance: int) -> None:
         self.cut = False
-        self.unawaited: object = None  # a coroutine whose work never began
         self._redactor = redactor
         self._allowance = allowance
         self._open: set[int] = set()
@@ -78,7 +74,7 @@ class _Conversion:
             return "<cycle>"
         if len(self._open) >= _DEEPEST:
             self.cut = True
-            return "<nested too deeply>"
+            return _TOO_DEEP
         self._open.add(identity)
         try:
             if kind is dict:
@@ -97,7 +93,7 @@ class _Conversion:
                 key = key if type(key) is str else encode(self._redactor.value(key)).strip('"')
             self._allowance -= _PRICE + len(key)
             if self._allowance < 0:
-                self.cut, plain["<too large>"] = True, None
+                self.cut, plain[_TOO_LARGE] = True, None
                 break
             if key in plain:  # 1 and "1"; the number goes in front, where it cannot change what the name means
                 key = unique(f"({len(plain) + 1}).{key}", plain, len(plain) + 1)
@@ -110,7 +106,7 @@ class _Conversion:
             self._allowance -= _PRICE
             if self._allowance < 0:
                 self.cut = True
-                plain.append("<too large>")
+                plain.append(_TOO_LARGE)
                 break
             plain.append(self.plain(item))
         return plain
@@ -165,8 +161,6 @@ class _Conversion:
 
     def _unknown(self, value: Any) -> Any:
         kind: Any = type(value)
-        if kind is CoroutineType and inspect.getcoroutinestate(value) == inspect.CORO_CREATED:
-            self.unawaited = value
         if isinstance(value, ModuleType):
             return "<module>"
         if kind is SimpleNamespace or (kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__):

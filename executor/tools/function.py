@@ -11,6 +11,7 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from executor.errors import ExecutorError, Retry, ToolDefinitionError, ToolError, Unknown
 from executor.tools.context import ToolContext
+from executor.tools.lazy import yields_items
 
 _MOST_ITEMS = 1_000_000  # more than a stored result can hold
 
@@ -96,8 +97,9 @@ async def _completed(result: Any) -> Any:
 def _final(result: Any) -> Any:
     if isinstance(result, ToolError | Retry | Unknown):  # `return` where `raise` was meant
         raise result
-    if isinstance(result, Iterator) and not hasattr(result, "read") and getattr(result, "returns_rows", True):
-        return list(islice(result, _MOST_ITEMS))  # but not a file, or a SQL result that has no rows to give
+    if yields_items(result):
+        items = list(islice(result, _MOST_ITEMS))
+        return items if len(items) < _MOST_ITEMS else [*items, result]  # what is left is then found to be lazy
     return result
 
 
