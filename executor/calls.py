@@ -30,6 +30,9 @@ class Status(StrEnum):
 # Calls that have not ended yet. An `unknown` call has ended, though it can still be settled one way or the other.
 OPEN = frozenset({Status.PENDING, Status.AWAITING_APPROVAL, Status.RUNNING})
 
+# The code of a `duplicate` whose first call succeeded, but was followed by other effects that may have undone it.
+OVERTAKEN = "overtaken"
+
 
 class Effect(StrEnum):
     """What a tool's author promises about running it twice."""
@@ -109,8 +112,8 @@ class Outcome:
     replayed: bool
     attempts: int
     labels: dict[str, str]
-    related: str | None  # the operation that this one duplicates or conflicts with
-    related_status: Status | None  # that operation's, when this one was found to duplicate it
+    related: str | None  # the operation that this one repeats or conflicts with
+    related_status: Status | None  # that operation's, when this one ended as its repeat
     rule_id: int | None
     truncated: bool
     pruned: bool

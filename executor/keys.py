@@ -12,6 +12,7 @@ from executor.ascii_json import encode
 from executor.calls import JsonObject, ProposedCall
 
 PREFIX = "op_"
+REQUEST_PREFIX_LENGTH = len(PREFIX) + 8
 
 _PLAIN = frozenset({str, int, bool, type(None)})
 
@@ -67,6 +68,16 @@ def reference(
     return request_prefix(request_id) + _hash("call", tenant, principal, request_id, turn, call.sent_id, place)[:24]
 
 
+def unnamed_reference(reference: str, response: str) -> str:
+    """The key of a call with no ID and no turn: what `reference` gives for it, within one response."""
+    return reference[:REQUEST_PREFIX_LENGTH] + _hash("unnamed", reference, response)[:24]
+
+
+def response_mark(calls: Sequence[ProposedCall], name: str | int) -> str:
+    """Tells a response from others: by its calls, and by its own ID or else its number among equal ones."""
+    return _hash("response", name, [fingerprint(call, "") for call in calls])
+
+
 def idempotency_key(reference: str) -> str:
     """The key that a tool passes downstream."""
     return reference.removeprefix(PREFIX)
@@ -74,7 +85,7 @@ def idempotency_key(reference: str) -> str:
 
 def conflict_reference(reference: str, fingerprint: str) -> str:
     """The name of a call that came under another call's key. It keeps the request's prefix."""
-    return reference[: len(PREFIX) + 8] + _hash("conflict", reference, fingerprint)[:24]
+    return reference[:REQUEST_PREFIX_LENGTH] + _hash("conflict", reference, fingerprint)[:24]
 
 
 def fingerprint(call: ProposedCall, context_digest: str) -> str:

@@ -26,6 +26,8 @@ def test_known_answers():
     nameless = ProposedCall("made_up", "refund", {}, None, positional=True)
     reference = keys.reference(None, "bot", "req", None, nameless, 7)
     assert reference == prefix + hashed('["call",null,"bot","req",null,null,7]')[:24]
+    assert keys.unnamed_reference(reference, "m") == prefix + hashed(f'["unnamed","{reference}","m"]')[:24]
+    assert keys.response_mark([CALL], "r") == hashed(f'["response","r",["{keys.fingerprint(CALL, "")}"]]')
     assert keys.idempotency_key(reference) == reference[3:]
     assert keys.conflict_reference(reference, "f") == prefix + hashed(f'["conflict","{reference}","f"]')[:24]
     assert keys.fingerprint(CALL, "c") == hashed('["fingerprint","refund",{"cents":5,"order":"\\u00c4"},"c"]')

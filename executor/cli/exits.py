@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from enum import IntEnum
 
-from executor.calls import OPEN, Outcome, Status
+from executor.calls import OPEN, OVERTAKEN, Outcome, Status
 
 
 class Exit(IntEnum):
@@ -22,6 +22,8 @@ def for_outcomes(outcomes: Iterable[Outcome], *, waited: bool) -> Exit:
 
 
 def _for_outcome(outcome: Outcome, waited: bool) -> Exit:
+    if outcome.error and outcome.error.code == OVERTAKEN:
+        return Exit.NO_EFFECT
     status = outcome.related_status if outcome.status is Status.DUPLICATE else outcome.status
     if status in OPEN:
         return Exit.WAITING if waited else Exit.OK

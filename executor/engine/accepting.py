@@ -41,7 +41,9 @@ class Submission:
     claims: dict[str, tuple[Slot, Plan]] = field(default_factory=dict)  # those that ask to start at once
 
 
-def prepare(engine: Engine, request: Request, proposal: Proposal, trace: str | None, *, here: bool) -> Submission:
+def prepare(
+    engine: Engine, request: Request, proposal: Proposal, refs: Sequence[str], trace: str | None, *, here: bool
+) -> Submission:
     """Build the rows. With `here`, this process means to run them, and workers leave them alone for a lease."""
     catalog = engine.catalog
     submission = Submission(request, proposal, Admission([]))
@@ -54,8 +56,7 @@ def prepare(engine: Engine, request: Request, proposal: Proposal, trace: str | N
     optional = {"tenant": request.tenant, "labels": labels, "trace": trace, "intent_window": request.intent_window}
     shared |= {name: value for name, value in optional.items() if value} | {"turn": request.turn}
     rows = submission.admission.rows
-    for position, call in enumerate(proposal.calls):
-        ref = keys.reference(request.tenant, request.principal, request.request_id, request.turn, call, position)
+    for ref, call in zip(refs, proposal.calls, strict=True):
         faults.reach("received", ref)
         listing = catalog.find(call.name)
         row: JsonObject = shared | {

@@ -1,54 +1,62 @@
 """What the model is told about a call, and the outcome that the application reads from the same bytes."""
 
 import json
+from datetime import UTC
 from typing import Any
 
 from executor.ascii_json import encode
-from executor.calls import OPEN, Answer, CallError, Outcome, ProposedCall, Status
+from executor.calls import OPEN, OVERTAKEN, Answer, CallError, Effect, JsonObject, Outcome, ProposedCall, Status
+from executor.engine import notes
 from executor.ledger.records import Record
 
 TRUNCATED = "result_truncated"
 
 
-_NOTES = {
-    Status.PENDING: "Accepted, and it will run. Do not call again.",
-    Status.AWAITING_APPROVAL: "A person must approve this first; it then runs. Do not call again.",
-    Status.RUNNING: "Still running. Do not call again.",
-    Status.SUCCEEDED: "It succeeded. Do not call again.",
-    Status.FAILED: "It had no effect.",
-    Status.REJECTED: "Nothing ran. You may correct the call and make it again.",
-    Status.DENIED: "Nothing ran, and the same call would be denied again.",
-    Status.SKIPPED: "Nothing ran.",
-    Status.DUPLICATE: "This was already requested, so it did not run again. Do not call again.",
-    Status.CONFLICT: "This call did not run, and the earlier one is unchanged.",
-    Status.UNKNOWN: "It may or may not have happened, and that will be checked. Do not call again.",
-}
-
-
 def refusal(ref: str, status: Status, code: str, message: str, **more: Any) -> str:
     """The stored answer of a call that did not succeed."""
     error = {"code": code, "message": message}
-    return encode({"status": status, "error": error, "note": _NOTES[status], "reference": ref, **more})
+    return encode({"status": status, "error": error, "note": notes.of_status(status, code), "reference": ref} | more)
 
 
-def shown_result(holder: Record) -> dict[str, Any]:
-    """What a duplicate may repeat of the call that holds its intent."""
-    return {"result": json.loads(holder.answer)} if holder.status == Status.SUCCEEDED and holder.answer else {}
+def duplicate(first: Record, code: str, *, with_result: bool, runs_again: bool) -> tuple[str, JsonObject]:
+    """The message for a call that repeats `first`, and the rest of its answer."""
+    assert first.finished_at
+    status, when = Status(first.status), first.finished_at.astimezone(UTC).isoformat(timespec="seconds")
+    message = f"Operation {first.ref} already asked for this, and its status has been {status} since {when}."
+    shown: JsonObject = {
+        "note": notes.of_duplicate(status, code, runs_again),
+        "duplicate_of": {"reference": first.ref, "status": status, "finished_at": when},
+    }
+    if code == OVERTAKEN:  # the old result would read as the present state
+        return f"{message} Other side effects came after it.", shown
+    if with_result and first.answer and status is Status.SUCCEEDED:
+        shown["result"] = json.loads(first.answer)
+    elif with_result and first.answer and status is Status.FAILED:
+        shown["duplicate_of"]["error"] = json.loads(first.answer)["error"]
+    return message, shown
 
 
 def answer(call: ProposedCall, record: Record) -> Answer:
     status = Status(record.status)
-    content = record.answer or encode(
-        {"status": status, "note": _NOTES[status], "reference": record.ref}
-        | ({"erased": True} if record.pruned_at else {})
-    )
+    if record.answer:
+        content = record.answer
+    elif record.pruned_at:
+        note = notes.of_erased(status, record.code, reads=record.effect == Effect.READ)
+        content = encode({"status": status, "note": note, "reference": record.ref, "erased": True})
+    else:
+        content = encode({"status": status, "note": f"{standing(record)} Do not call again.", "reference": record.ref})
     return Answer(call, content, not (status in OPEN or went_well(record)))
 
 
+def standing(record: Record) -> str:
+    """What an open call is doing."""
+    return notes.WAITS_WITH_FIRST if record.related else notes.of_status(Status(record.status))
+
+
 def went_well(record: Record) -> bool:
-    """Whether the effect that it asked for has happened."""
+    """Whether the effect that it asked for has happened, and nothing is known that may have undone it."""
     status = record.related_status if record.status == Status.DUPLICATE else record.status
-    return status == Status.SUCCEEDED
+    return status == Status.SUCCEEDED and record.code != OVERTAKEN
 
 
 def outcome(record: Record, replayed: bool = False) -> Outcome:

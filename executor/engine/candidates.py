@@ -41,7 +41,13 @@ class Candidate:
     def needs_approval(self) -> bool:
         return self.plan.verdict.decision == "approve" and not self.approved
 
-    def claim(self, settings: Settings, **more: Any) -> Move:
+    @property
+    def may_ask(self) -> bool:
+        """Whether a rule or a budget could put it before a person."""
+        budgets = self.plan.verdict.budgets
+        return self.needs_approval or any(rule.budget and rule.budget.over == "approve" for rule in budgets)
+
+    def claim(self, settings: Settings, *, if_first: bool = False, **more: Any) -> Move:
         record, plan = self.record, self.plan
         changes = plan.terms | more | {"attempts": record.attempts + 1, "serial": plan.serial or record.serial}
         changes["intents"] = self.takes or None
@@ -54,6 +60,7 @@ class Candidate:
             changes,
             due=settings.lease_seconds,
             policy=plan.policy_version,
+            if_first=if_first,
             stamp=plan.stamp,
         )
 

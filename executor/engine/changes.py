@@ -44,7 +44,10 @@ class Changes:
         if not delays:
             return
         scheduling.delay_if_unchanged(self._database.run, delays)
-        self._watchers.tell(delay.record._replace(waiting_for=delay.waiting_for) for delay in delays)
+        self._watchers.tell(
+            delay.record._replace(waiting_for=delay.waiting_for, related=delay.related or delay.record.related)
+            for delay in delays
+        )
         self.call_workers((delay.queue, delay.record.ref) for delay in delays if delay.queue)
         # A blocker that ended before this commit woke nobody. One that ends after it will.
         self.wake_unblocked({delay.waiting_for for delay in delays if delay.waiting_for})
@@ -87,7 +90,8 @@ class Changes:
                     self.offer_work(record.queue)
             else:
                 changed.append(record.ref)
-            if record.ordering and record.status not in OPEN:
+            was_before_a_person = record.approved or before.status == Status.AWAITING_APPROVAL
+            if (record.ordering or was_before_a_person) and record.status not in OPEN:
                 ended[record.ref] = None
             if before.serial and not record.serial:
                 lines[blockers.serial_name(before.serial)] += 1

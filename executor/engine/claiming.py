@@ -32,10 +32,10 @@ def _claim(engine: Engine, waiting: dict[str, Candidate], caller: Caller) -> lis
     moves, gated, lost = [], [], []
     for ref, candidate in waiting.items():
         faults.reach("authorized", ref)
-        if candidate.plan.gated or candidate.needs_approval:
+        if candidate.plan.gated or candidate.needs_approval or candidate.record.related:
             gated.append(candidate)
         else:
-            moves.append(candidate.claim(settings))
+            moves.append(candidate.claim(settings, if_first=candidate.record.token is None))
 
     def start(results: Sequence[Moved], began: float) -> None:
         for won, record, _ in results:
@@ -52,7 +52,7 @@ def _claim(engine: Engine, waiting: dict[str, Candidate], caller: Caller) -> lis
     version = engine.rulebook.refresh().version if any(map(is_unchanged, results)) else None
     for move, result in zip(moves, results, strict=True):
         if is_unchanged(result) and move.policy == version:
-            gated.append(waiting[result.record.ref])  # not the policy, so another call holds its intent
+            gated.append(waiting[result.record.ref])  # not the policy, so an equal call is in its way
         elif not result.won:
             lost.append(result)
     if gated:

@@ -30,7 +30,7 @@ class Report(NamedTuple):
     after: float | None = None
 
 
-NOT_STARTED = Report(Kind.NOT_STARTED, "not_started", "Its lease ran out before the tool could start.")
+NOT_STARTED = Report(Kind.NOT_STARTED, "not_started", "It was claimed, but the tool never started.")
 LEASE_EXPIRED = Report(Kind.UNSURE, "lease_expired", "The process that was running it went silent.")
 
 

@@ -1,4 +1,4 @@
-"""Claims that depend on other calls: a held intent, an approval, `serialize_by`, `max_concurrency` and budgets.
+"""Claims that depend on other calls: a repeat, an approval, `serialize_by`, `max_concurrency` and budgets.
 
 They are decided in one transaction, under a lock on each thing that they share.
 """
@@ -6,13 +6,12 @@ They are decided in one transaction, under a lock on each thing that they share.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from executor.calls import OPEN, Status
-from executor.engine import answers, blockers, spending
+from executor.calls import Status
+from executor.engine import blockers, repeats, spending
 from executor.engine.candidates import Candidate, wait
 from executor.engine.catalog import Catalog
 from executor.ledger import budgets, lookups, scheduling
 from executor.ledger.database import Run
-from executor.ledger.records import Record
 from executor.ledger.scheduling import Delay
 from executor.ledger.transitions import Move, Moved, move_if_unchanged
 from executor.settings import Settings
@@ -56,7 +55,9 @@ def pass_gates(run: Run, settings: Settings, catalog: Catalog, candidates: Seque
 
 def _lock_names(candidate: Candidate) -> list[str]:
     plan = candidate.plan
-    names = [blockers.serial_name(plan.serial)] if plan.serial else []
+    names = repeats.lock_names(candidate)
+    if plan.serial:
+        names.append(blockers.serial_name(plan.serial))
     if plan.tool.max_concurrency:
         names.append(blockers.cap_name(plan.tool.name))
     if plan.verdict.budgets:
@@ -68,12 +69,10 @@ class _Gates:
     """What the ledger holds, and what the earlier candidates of this transaction are about to take."""
 
     def __init__(self, run: Run, settings: Settings, catalog: Catalog, candidates: Sequence[Candidate]) -> None:
-        self._run = run
         self._settings = settings
         self._catalog = catalog
-        hashes = [hash_ for candidate in candidates for hash_ in candidate.intents]
         serials = [candidate.plan.serial for candidate in candidates if candidate.plan.serial]
-        self._intents = lookups.intent_holders(run, hashes) if hashes else {}
+        self._repeats = repeats.Repeats(run, settings, catalog, candidates)
         self._serials = lookups.serial_holders(run, serials) if serials else {}
         capped = {candidate.plan.tool.name for candidate in candidates if candidate.plan.tool.max_concurrency}
         self._running = {tool: lookups.count_running(run, tool) for tool in capped}
@@ -81,74 +80,28 @@ class _Gates:
 
     def step(self, candidate: Candidate) -> Move | Delay:
         record, plan, settings = candidate.record, candidate.plan, self._settings
-        if repeat := self._repeat(candidate):
+        if repeat := self._repeats.step(candidate):
             return repeat  # before the approval, so that nobody is asked about what could not run
         if candidate.needs_approval:
-            return candidate.ask_approval(settings, self._catalog, "approval_rule", plan.terms["rule_id"])
+            return self._ask(candidate, "approval_rule", plan.terms["rule_id"])
         if plan.serial and self._serials.get(plan.serial, record).ref != record.ref:
             return wait(record, settings, blockers.serial_name(plan.serial))
         if plan.tool.max_concurrency and self._running[record.tool] >= plan.tool.max_concurrency:
             return wait(record, settings, blockers.cap_name(record.tool))
         if plan.verdict.budgets and (objection := self.spending.reserve(record, plan, candidate.approved)):
             if objection.approvable:
-                return candidate.ask_approval(settings, self._catalog, objection.code, objection.rule.id)
+                return self._ask(candidate, objection.code, objection.rule.id)
             return candidate.end(Status.DENIED, objection.code, objection.message, {"rule_id": objection.rule.id})
-        self._intents |= dict.fromkeys(candidate.takes, record)
+        self._repeats.note_claim(candidate)
         if plan.serial:
             self._serials[plan.serial] = record
         if plan.tool.max_concurrency:
             self._running[record.tool] += 1
         return candidate.claim(settings, measures=spending.measures(plan) if plan.verdict.budgets else None)
 
-    def _repeat(self, candidate: Candidate) -> Move | Delay | None:
-        """What becomes of a call whose intent another holds."""
-        for hash_ in candidate.intents:
-            holder = self._intents.get(hash_)
-            if holder is None:
-                continue
-            if holder.status in OPEN:
-                return wait(candidate.record, self._settings, holder.ref)
-            once, window, _ = candidate.plan.intents[hash_]
-            if _has_lapsed(holder, window):
-                scheduling.release_intent(self._run, hash_, holder.ref)
-                del self._intents[hash_]
-            else:
-                return (
-                    _conflict(candidate, holder)
-                    if once and not _same(candidate, holder)
-                    else _duplicate(candidate, holder)
-                )
-        return None
-
-
-def _has_lapsed(holder: Record, window: float | None) -> bool:
-    """An `unknown` call holds its intent whatever its age."""
-    if window is None or holder.status != Status.SUCCEEDED or holder.finished_at is None:
-        return False
-    return (holder.read_at - holder.finished_at).total_seconds() >= window
-
-
-def _same(candidate: Candidate, holder: Record) -> bool:
-    terms = candidate.plan.terms
-    digests = {terms["arguments_digest"], terms["explicit_digest"]} - {None}
-    equal = not digests.isdisjoint({holder.arguments_digest, holder.explicit_digest})
-    return equal and holder.context_digest == candidate.record.context_digest
-
-
-def _duplicate(candidate: Candidate, holder: Record) -> Move:
-    record = candidate.record
-    shown = {"duplicate_of": {"reference": holder.ref, "status": holder.status}}
-    if (holder.principal, holder.context_digest) == (record.principal, record.context_digest):
-        shown |= answers.shown_result(holder)
-    message = f"Operation {holder.ref} already asked for this, and its status is {holder.status}."
-    related = {"related": holder.ref, "related_status": holder.status}
-    return candidate.end(Status.DUPLICATE, "duplicate", message, related, shown=shown)
-
-
-def _conflict(candidate: Candidate, holder: Record) -> Move:
-    tool = candidate.plan.tool
-    message = (
-        f"{tool.name} runs once for each {', '.join(tool.once_per)}, "
-        f"and operation {holder.ref} used this one with other arguments or context."
-    )
-    return candidate.end(Status.CONFLICT, "once_per_conflict", message, {"related": holder.ref})
+    def _ask(self, candidate: Candidate, code: str, rule_id: int | None) -> Move | Delay:
+        if delay := self._repeats.instead_of_asking(candidate):
+            return delay
+        move = candidate.ask_approval(self._settings, self._catalog, code, rule_id)
+        self._repeats.note_question(move)
+        return move

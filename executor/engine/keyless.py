@@ -13,7 +13,7 @@ from functools import partial
 
 from executor import keys
 from executor.calls import OPEN, Effect, ProposedCall, Status
-from executor.engine.answers import went_well
+from executor.engine import answers
 from executor.engine.callers import Caller
 from executor.engine.core import Engine
 from executor.engine.requests import RequestOptions
@@ -21,26 +21,39 @@ from executor.errors import DatabaseUnavailable, InvalidArguments
 from executor.ledger import lookups, recent
 from executor.ledger.records import Record
 
-Perform = Callable[[ProposedCall, RequestOptions], Awaitable[Record]]
+# Executes or submits one call. Returns it once it has ended or waits for a person, and whether it was stored before.
+Perform = Callable[[ProposedCall, RequestOptions], Awaitable[tuple[Record, bool]]]
 
 
 async def call(
     engine: Engine, caller: Caller, proposed: ProposedCall, principal: str, tenant: str | None, perform: Perform
 ) -> Record:
-    """`perform` executes or submits one call, and returns it once it has ended or waits for a person."""
     equals = await caller.offload(engine.errands, partial(_Equals, engine, proposed, principal, tenant))
+    window = engine.settings.mcp_window_seconds
     while True:
         request_id, earlier = await caller.offload(engine.errands, equals.find)
-        options = RequestOptions(request_id=request_id, principal=principal, tenant=tenant, same_within=equals.window)
+        options = RequestOptions(request_id=request_id, principal=principal, tenant=tenant, same_within=window)
         if earlier is None or earlier.fingerprint == keys.fingerprint(proposed, earlier.context_digest):
-            record = await perform(proposed, options)
+            record, joined = await perform(proposed, options)
         elif earlier.raw:  # equal, but spelled another way, which under its key would be a conflict
-            record = await perform(replace(proposed, arguments=json.loads(earlier.raw)[0]), options)
+            record, joined = await perform(replace(proposed, arguments=json.loads(earlier.raw)[0]), options)
         else:
-            record = earlier
+            record, joined = earlier, True
         if record.code != "key_conflict":  # else a racer stored its own spelling first
-            await caller.offload(engine.errands, partial(equals.answered, record, joined=earlier is not None))
-            return record
+            break
+    collects = await caller.offload(engine.errands, partial(equals.answered, record, joined=joined))
+    # The caller that was told to wait for a person gets the plain result, if it is fresh. Any other only shares it.
+    is_fresh = collects and record.approved and earlier is not None and earlier.status in OPEN
+    if joined and not is_fresh and record.status in (Status.SUCCEEDED, Status.FAILED):
+        return _as_duplicate(record, equals.always_runs)
+    return record
+
+
+def _as_duplicate(first: Record, runs_again: bool) -> Record:
+    """The answer to a repeat that joined the first call, and so has no row of its own."""
+    message, shown = answers.duplicate(first, "duplicate", with_result=True, runs_again=runs_again)
+    answer = answers.refusal(first.ref, Status.DUPLICATE, "duplicate", message, **shown)
+    return first._replace(status=Status.DUPLICATE, answer=answer, related=first.ref, related_status=first.status)
 
 
 class _Equals:
@@ -53,10 +66,9 @@ class _Equals:
         listing = catalog.find(proposed.name)
         self._run = engine.database.run
         self._seconds = engine.settings.mcp_window_seconds
-        self._always_runs = listing is not None and (listing.effect == Effect.READ or listing.repeatable)
+        self.always_runs = listing is not None and (listing.effect == Effect.READ or listing.repeatable)
         self._hash = keys.intent(tenant, principal, None, proposed.name, _digest(engine, proposed))
         self._reference = partial(keys.reference, tenant, principal, turn=None, call=proposed, position=0)
-        self.window = None if self._always_runs else self._seconds
 
     def find(self) -> tuple[str, Record | None]:
         """The request to use, and its call if that is stored already."""
@@ -69,34 +81,28 @@ class _Equals:
                 earlier = lookups.read_whole(self._run, [ref]).get(ref)
                 if earlier is None or self._stands(earlier):  # with none, a racer is about to store it, or died
                     return named, earlier
-            if self._always_runs:
+            if self.always_runs:
                 break
             named = recent.name_if_unchanged(self._run, self._hash, fresh, named)
         return fresh, None
 
-    def answered(self, record: Record, *, joined: bool) -> None:
-        """A caller that was told to wait is owed the ending once, even of a call that could be made afresh."""
+    def answered(self, record: Record, *, joined: bool) -> bool:
+        """A caller that was told to wait is owed the ending once. Says whether this caller is the one to collect it."""
         with suppress(DatabaseUnavailable):  # the answer in hand matters more, and no effect depends on this
             if record.status in OPEN:
-                if self._always_runs:
+                if self.always_runs:
                     named = recent.request_of(self._run, self._hash)
                     recent.name_if_unchanged(self._run, self._hash, record.request_id, named)
-            elif joined and (self._always_runs or _was_refused_by_a_person(record)):
-                recent.forget_if_unchanged(self._run, self._hash, record.request_id)
+            elif joined and record.status != Status.UNKNOWN:
+                return recent.forget_if_unchanged(self._run, self._hash, record.request_id)
+        return False
 
     def _stands(self, earlier: Record) -> bool:
-        """Whether a repeat is that same operation."""
-        if earlier.finished_at is None or (earlier.status == Status.UNKNOWN and not self._always_runs):
+        """Whether a repeat is that same operation. If not, it is a new call, and the rules on repeats decide it."""
+        if earlier.finished_at is None or earlier.status == Status.UNKNOWN:
             return True
-        if (earlier.read_at - earlier.finished_at).total_seconds() >= self._seconds:
-            return False
-        if earlier.status == Status.DUPLICATE:  # its holder's intent decides again, unless that would ask a person
-            return earlier.approved and went_well(earlier)
-        return self._always_runs or earlier.status == Status.SUCCEEDED or _was_refused_by_a_person(earlier)
-
-
-def _was_refused_by_a_person(record: Record) -> bool:
-    return record.code in ("denied_by_person", "cancelled")
+        is_owed = self.always_runs or earlier.code == "cancelled"
+        return is_owed and (earlier.read_at - earlier.finished_at).total_seconds() < self._seconds
 
 
 def _digest(engine: Engine, proposed: ProposedCall) -> str:

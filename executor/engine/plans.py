@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from executor import keys
 from executor.calls import Effect, JsonObject
+from executor.engine.markers import refuse_markers
 from executor.engine.requests import Request
 from executor.engine.rulebook import Edition
 from executor.ledger.records import Record
@@ -36,6 +37,7 @@ class Plan:
     verdict: Verdict
     policy_version: int
     terms: JsonObject  # the columns that a decision or a claim stores
+    digests: set[str]  # of its arguments; an equal call shares one
     intents: dict[str, Intent]  # by hash
     serial: str | None
     stamp: int = field(default_factory=new_stamp)
@@ -59,6 +61,8 @@ def make_plan(
     """Raises `InvalidArguments` or `MissingContext`."""
     defaults = asker.defaults if isinstance(asker, Record) else None
     arguments = tool.validate(proposed, defaults)
+    if tool.effect is not Effect.READ and not tool.allow_redacted:
+        refuse_markers(proposed)
     verdict = edition.policy.decide(Facts(asker.principal, asker.tenant, tool.name, arguments.values, context))
     # With no defaults, all of them, and those that were spelled out: so a deploy that adds, drops or changes a
     # default cannot hide an earlier equal call.
@@ -93,7 +97,7 @@ def make_plan(
         "explicit_digest": None if explicit == whole else explicit,
         "rule_id": verdict.rule and verdict.rule.id,
     }
-    return Plan(tool, arguments, context, verdict, edition.version, terms, intents, serial)
+    return Plan(tool, arguments, context, verdict, edition.version, terms, digests, intents, serial)
 
 
 def context_value(context: JsonObject | None, name: str) -> Any:

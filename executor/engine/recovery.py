@@ -16,9 +16,15 @@ _BATCH = 500
 
 def sweep(engine: Engine, status: Status) -> None:
     """Expire every lease, approval or start that is overdue."""
-    by = engine.settings.start_within_seconds if status is Status.PENDING else 0
-    while expire(engine, lookups.overdue(engine.database.run, status, by=by, limit=_BATCH)) == _BATCH:
+    settings, starts = engine.settings, status is Status.PENDING
+    limits = {"by": time_to_start(settings, False), "approved_by": time_to_start(settings, True)} if starts else {}
+    while expire(engine, lookups.overdue(engine.database.run, status, tools=None, limit=_BATCH, **limits)) == _BATCH:
         continue
+
+
+def time_to_start(settings: Settings, approved: bool) -> float:
+    """A person's approval holds for as long as it was waited for: with no worker, the application resumes later."""
+    return max(settings.start_within_seconds, settings.approve_within_seconds if approved else 0)
 
 
 def expire(engine: Engine, records: Sequence[Record]) -> int:
@@ -29,7 +35,8 @@ def expire(engine: Engine, records: Sequence[Record]) -> int:
 
 
 def start_expired(record: Record, settings: Settings, changes: JsonObject | None = None) -> Move:
-    message = f"It did not start within {spell(settings.start_within_seconds)}."
+    limit = spell(time_to_start(settings, record.approved))
+    message = f"{'Its next attempt' if record.attempts else 'It'} did not start within {limit}."
     return endings.end(record, Status.SKIPPED, "start_expired", message, changes)
 
 

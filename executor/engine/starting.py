@@ -16,7 +16,7 @@ from executor.engine.endings import end
 from executor.engine.invocations import Invocation, NotStarted
 from executor.engine.order import Place
 from executor.engine.plans import MissingContext, Plan, make_plan
-from executor.engine.recovery import start_expired
+from executor.engine.recovery import start_expired, time_to_start
 from executor.engine.slots import Slot
 from executor.errors import DatabaseUnavailable, ExecutorError, InvalidArguments
 from executor.ledger.records import Record
@@ -24,6 +24,9 @@ from executor.ledger.scheduling import Delay
 from executor.ledger.transitions import Move
 from executor.telemetry.logs import describe_exception, log
 from executor.tools import Tool
+
+_CHECK_REFUSED = "not_authorized", "The tool's own check refused it."
+_CHECK_FAILED = "authorize_failed", "The tool's own check gave no answer: it raised or timed out."
 
 
 def next_step(engine: Engine, record: Record, place: Place, by_queue: bool) -> Move | Delay | Plan:
@@ -51,7 +54,7 @@ def next_step(engine: Engine, record: Record, place: Place, by_queue: bool) -> M
     plan.terms |= shown | {"keep_raw": keeps_raw(engine.catalog, plan, redacted == proposed)}
 
     if place.spoiled_by:
-        message = f"An earlier call of this turn, {place.spoiled_by}, did not succeed."
+        message = f"The effect of an earlier call of this turn, {place.spoiled_by}, cannot be relied on."
         return end(record, Status.SKIPPED, "earlier_call_failed", message, shown)
     if _is_too_late(engine, record, place):
         return start_expired(record, engine.settings, shown)
@@ -158,9 +161,11 @@ def _newer_worker_differs(engine: Engine, record: Record, tool: Tool[Any, Any]) 
 
 
 def _is_too_late(engine: Engine, record: Record, place: Place) -> bool:
+    if record.related:  # it only waits to share another call's ending
+        return False
     in_line_until = record.due_at if blockers.is_line(record.waiting_for) else None
     free_since = max(filter(None, (record.ready_at, place.free_since, in_line_until)))
-    if (record.read_at - free_since).total_seconds() <= engine.settings.start_within_seconds:
+    if (record.read_at - free_since).total_seconds() <= time_to_start(engine.settings, record.approved):
         return False
     return not blockers.waits_for_person(engine.database.run, record, {})
 
@@ -209,15 +214,15 @@ class _Authorization(Invocation):
             return
         if error is not None:
             log().warning("authorize_raised", reference=self.record.ref, **describe_exception(error))
-        self.engine.threads.run(lambda: self._go_on(value is True))
+        self.engine.threads.run(lambda: self._go_on(value is True, failed=error is not None))
 
-    def _go_on(self, allowed: bool) -> None:
+    def _go_on(self, allowed: bool, failed: bool) -> None:
         engine, candidate = self.engine, self._candidate
         try:
             with suppress(DatabaseUnavailable):  # the call is still pending, and is looked at again
                 if not allowed:
                     try:
-                        refusal = candidate.end(Status.DENIED, "not_authorized", "The tool's own check refused it.")
+                        refusal = candidate.end(Status.DENIED, *(_CHECK_FAILED if failed else _CHECK_REFUSED))
                         lost = list(engine.changes.make([refusal]))
                     finally:
                         engine.slots.release(self.slot)

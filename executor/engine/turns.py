@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from executor import formats
 from executor.calls import OPEN, Format, JsonObject, ProposedCall
-from executor.engine import accepting, following
+from executor.engine import accepting, following, naming
 from executor.engine.callers import Caller
 from executor.engine.core import Engine
 from executor.engine.driving import Driver
@@ -41,7 +41,10 @@ async def submit(engine: Engine, caller: Caller, items: Iterable[tuple[Any, Mapp
                     raise
                 raise type(error)(f"Item {position}: {error.message}", code=error.code) from None
         await _learn_tools(engine, caller, [proposal for _, proposal in read])
-        submissions = [accepting.prepare(engine, request, proposal, trace, here=False) for request, proposal in read]
+        submissions = [
+            accepting.prepare(engine, request, proposal, refs, trace, here=False)
+            for (request, proposal), refs in zip(read, await naming.references(engine, caller, read), strict=True)
+        ]
         began = time.monotonic()
         await accepting.accept(engine, caller, submissions, here=False)
     return [Standing(one.proposal, one.records, one.replayed, began) for one in submissions]
@@ -58,7 +61,8 @@ async def execute(
         if engine.rulebook.cached is None:
             await caller.offload(engine.errands, engine.rulebook.refresh)
         await _learn_tools(engine, caller, [proposal])
-        submission = accepting.prepare(engine, request, proposal, trace, here=True)
+        [refs] = await naming.references(engine, caller, [(request, proposal)])
+        submission = accepting.prepare(engine, request, proposal, refs, trace, here=True)
         watch = engine.watchers.add([row["ref"] for row in submission.admission.rows])
         try:
             accepting.ask_for_claims(engine, submission)

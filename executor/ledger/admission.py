@@ -7,6 +7,7 @@ from functools import cache
 from executor.calls import JsonObject, Status
 from executor.ledger.database import Run, as_json, recordset
 from executor.ledger.records import WITHOUT_RAW, Record
+from executor.ledger.repeats import none_in_the_way
 from executor.ledger.transitions import CURRENT_POLICY, INTENTS_ARE_FREE, TAKE_INTENTS, TERMS, one_claim_an_intent
 
 _PROPOSAL = {
@@ -49,7 +50,8 @@ def _statement(claims: bool, turns: bool, many: bool) -> str:
     copied = _PROPOSAL | TERMS
     inputs = copied | {"status": "executor.status", "due": "float8", "policy": "bigint", "raw_tail": "text"}
     values = [_RAW if name == "raw" else name for name in copied]
-    claimed = f"coalesce(r.policy = {CURRENT_POLICY} AND {INTENTS_ARE_FREE}, false)" if claims else "false"
+    free = f"r.policy = {CURRENT_POLICY} AND {INTENTS_ARE_FREE} AND {none_in_the_way('r', 'r')}"
+    claimed = f"coalesce({free}, false)" if claims else "false"
     intents = f"taken AS ({TAKE_INTENTS.format(source='new')})," if claims else ""
     members = """members AS (
             INSERT INTO executor.turns SELECT * FROM json_to_recordset($2::json) AS t(id text, members text[])

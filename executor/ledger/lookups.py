@@ -38,6 +38,10 @@ def statuses(run: Run, refs: Sequence[str]) -> list[tuple[str, str]]:
     return run(f"SELECT ref, status FROM executor.calls WHERE ref = ANY({_LISTED})", as_json(refs))
 
 
+def fingerprints(run: Run, refs: Sequence[str]) -> dict[str, str]:
+    return dict(run(f"SELECT ref, fingerprint FROM executor.calls WHERE ref = ANY({_LISTED})", as_json(refs)))
+
+
 def due(run: Run, queue: str, *, excluding: Collection[str], offset: int, limit: int) -> list[Record]:
     """Pending calls whose time has come, oldest first. `excluding` names tools and references."""
     return [Record._make(row) for row in run(_DUE, as_json(list(excluding)), queue, offset, limit)]
@@ -54,8 +58,13 @@ def seconds_until_due(run: Run, queues: Sequence[str]) -> float | None:
     return None if seconds is None else float(seconds)
 
 
-def overdue(run: Run, status: Status, *, by: float = 0, tools: Sequence[str] | None = None, limit: int) -> list[Record]:
-    """Calls in `status` that were due `by` seconds ago, on any queue. Steps through the queues in the index."""
+def overdue(
+    run: Run, status: Status, *, by: float = 0, approved_by: float = 0, tools: Sequence[str] | None = None, limit: int
+) -> list[Record]:
+    """Calls in `status` that were due `by` seconds ago, or `approved_by` if a person approved them, on any queue.
+
+    Steps through the queues in the index.
+    """
     rows = run(
         f"""WITH RECURSIVE queues AS (
                 SELECT min(queue) AS name FROM executor.calls WHERE status = '{status}' AND due_at IS NOT NULL
@@ -68,11 +77,13 @@ def overdue(run: Run, status: Status, *, by: float = 0, tools: Sequence[str] | N
                 SELECT {WITHOUT_RAW if tools is None else WHOLE} FROM executor.calls c
                 WHERE status = '{status}' AND queue = queues.name AND waiting_for IS NULL
                     AND due_at <= statement_timestamp() - $2::float8 * interval '1s'
+                    AND (NOT approved OR due_at <= statement_timestamp() - $4::float8 * interval '1s')
                     AND ($1::json IS NULL OR tool = ANY({_LISTED}))
                 ORDER BY due_at LIMIT $3::int FOR UPDATE SKIP LOCKED) found""",
         None if tools is None else as_json(tools),
         float(by),
         limit,
+        float(approved_by),
     )
     return [Record._make(row) for row in rows]
 
@@ -80,6 +91,12 @@ def overdue(run: Run, status: Status, *, by: float = 0, tools: Sequence[str] | N
 def member(ref: str, fingerprint: str, tool: str) -> str:
     """How a turn names one of its calls."""
     return f"{ref} {fingerprint} {tool}"
+
+
+def members(run: Run, turn_id: str) -> list[list[str]]:
+    """The reference, fingerprint and tool of each call of a turn, stored yet or not."""
+    rows = run("SELECT unnest(members) FROM executor.turns WHERE id = $1", turn_id)
+    return [named.split(" ", 2) for (named,) in rows]
 
 
 def turns(run: Run, skipping: Mapping[str, int], through: Sequence[str] | None = None) -> dict[str, list[Record]]:

@@ -10,13 +10,13 @@ from executor.ledger.queries import Filter, c
 
 _BATCH = 1000
 
-# A `duplicate` holds a copy of its holder's result, which must go with it.
+# A repeat holds a copy of the first call's result, or of the reason for which it was refused. That must go too.
 _ERASE = sa.text(
     """WITH erased AS (
            UPDATE executor.calls SET arguments = NULL, labels = NULL, answer = '', pruned_at = clock_timestamp()
            WHERE pruned_at IS NULL AND status NOT IN ('pending', 'awaiting_approval', 'running', 'unknown')
                AND ref = ANY(CAST(:refs AS text[]) || ARRAY(
-                   SELECT ref FROM executor.calls WHERE related = ANY(:refs) AND related_status = 'succeeded'))
+                   SELECT ref FROM executor.calls WHERE related = ANY(:refs) AND related_status <> 'unknown'))
            RETURNING ref, status)
        INSERT INTO executor.events (at, kind, ref, status, actor)
        SELECT clock_timestamp(), 'pruned', ref, status, :actor FROM erased"""

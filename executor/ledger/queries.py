@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from executor import keys
 from executor.calls import OPEN, Status
 from executor.ledger.database import Database, Run
-from executor.ledger.records import WITHOUT_RAW, Record
+from executor.ledger.records import BARE, WITHOUT_RAW, Record
 from executor.ledger.tables import calls
 
 c = calls.alias("c")
@@ -116,6 +116,21 @@ def page(database: Database, where: Filter, *, after: int | None, newest_first: 
         each = [replace(where, status=[status]) for status in set(where.status)] or [where]
         found = [record for one in each for record in search(one, c.c.seq)]
         return sorted(found, key=lambda record: record.seq, reverse=newest_first)[:limit]
+
+
+def unnumbered_of_request(run: Run, tenant: str | None, principal: str, request_id: str) -> list[Record]:
+    """The calls that were submitted with no `turn`, oldest first and without their payloads."""
+    # The concatenation keeps the planner off the principal's index, which holds the principal's whole past.
+    rows = run(
+        f"""SELECT {BARE} FROM executor.calls c
+            WHERE ref BETWEEN $1 AND $2 AND principal || '' = $3 AND request_id = $4 AND turn IS NULL
+                AND tenant IS NOT DISTINCT FROM $5::text AND code IS DISTINCT FROM 'key_conflict'""",
+        *_request_range(request_id),
+        principal,
+        request_id,
+        tenant,
+    )
+    return sorted(map(Record._make, rows), key=lambda record: record.seq)
 
 
 def latest_of_request(run: Run, tenant: str | None, principal: str, request_id: str, turn: int | None) -> Record | None:

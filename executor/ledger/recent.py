@@ -22,5 +22,5 @@ def name_if_unchanged(run: Run, hash_: str, request_id: str, seen: str | None) -
     return str(named)
 
 
-def forget_if_unchanged(run: Run, hash_: str, request_id: str) -> None:
-    run("DELETE FROM executor.keyless WHERE hash = $1 AND request_id = $2 RETURNING hash", hash_, request_id)
+def forget_if_unchanged(run: Run, hash_: str, request_id: str) -> bool:
+    return bool(run("DELETE FROM executor.keyless WHERE hash = $1 AND request_id = $2 RETURNING 1", hash_, request_id))

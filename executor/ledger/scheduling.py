@@ -15,6 +15,7 @@ class Delay:
     seconds: float
     waiting_for: str | None = None
     queue: str | None = None
+    related: str | None = None  # the call whose ending it is to share, however that wait ends
 
 
 def renew_if_running(run: Run, tokens: Mapping[str, int], seconds: float) -> set[str]:
@@ -34,15 +35,16 @@ def renew_if_running(run: Run, tokens: Mapping[str, int], seconds: float) -> set
 def delay_if_unchanged(run: Run, delays: Sequence[Delay]) -> None:
     """Time spent behind another call does not count towards the limit for starting, so it resets `ready_at`."""
     rows = [
-        {"ref": d.record.ref, "stamp": d.record.stamp, "due": d.seconds, "waiting_for": d.waiting_for, "queue": d.queue}
+        {"ref": d.record.ref, "stamp": d.record.stamp, "due": d.seconds, "waiting_for": d.waiting_for}
+        | {"queue": d.queue, "related": d.related}
         for d in sorted(delays, key=lambda delay: delay.record.ref)
     ]
     run(
         f"""UPDATE executor.calls c
             SET due_at = clock_timestamp() + r.due * interval '1s', waiting_for = r.waiting_for,
-                queue = coalesce(r.queue, c.queue),
+                queue = coalesce(r.queue, c.queue), related = coalesce(r.related, c.related),
                 ready_at = CASE WHEN r.waiting_for IS NULL THEN c.ready_at ELSE clock_timestamp() END
-            FROM ({recordset("ref text, stamp bigint, due float8, waiting_for text, queue text")}) r
+            FROM ({recordset("ref text, stamp bigint, due float8, waiting_for text, queue text, related text")}) r
             WHERE c.ref = r.ref AND c.stamp = r.stamp""",
         as_json(rows),
     )

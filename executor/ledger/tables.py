@@ -25,7 +25,7 @@ from sqlalchemy.dialects.postgresql import ENUM, JSONB
 from executor.calls import Effect, Status
 
 SCHEMA = "executor"
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData(schema=SCHEMA)
 
@@ -33,6 +33,11 @@ Key = Text(collation="C")  # compared as bytes: quick, and safe from changes to 
 Time = DateTime(timezone=True)
 StatusType = ENUM(*(status.value for status in Status), name="status", metadata=metadata)
 EffectType = ENUM(*(effect.value for effect in Effect), name="effect", metadata=metadata)
+
+# The calls that stop an equal one although they hold no intent: see `repeats`.
+IN_THE_WAY = (
+    "status IN ('awaiting_approval', 'unknown') OR code = 'denied_by_person' OR (approved AND status < 'succeeded')"
+)
 
 
 def _required(name: str, kind: Any, default: str | None = None) -> Column[Any]:
@@ -91,7 +96,7 @@ calls = Table(
     # How it ended.
     Column("answer", Text),  # the bytes that the model is given
     Column("code", Text),
-    Column("related", Key),
+    Column("related", Key),  # also while it is pending, if it is to share that call's ending
     Column("related_status", StatusType),
     _required("created_at", Time),
     Column("started_at", Time),
@@ -114,6 +119,13 @@ calls = Table(
     Index("calls_waiting", "waiting_for", "seq", postgresql_where=text("waiting_for IS NOT NULL")),
     Index("calls_serialized", "serial", postgresql_where=text("serial IS NOT NULL")),
     Index("calls_by_holder", "related", postgresql_where=text("related IS NOT NULL")),
+    Index(
+        "calls_in_the_way",
+        text("coalesce(explicit_digest, arguments_digest)"),
+        "tool",
+        "ref",
+        postgresql_where=text(IN_THE_WAY),
+    ),
 )
 
 # The calls of one response in their order, each as "reference fingerprint tool".

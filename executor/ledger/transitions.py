@@ -11,6 +11,7 @@ from executor.calls import OPEN, JsonObject, Status
 from executor.ledger.database import Run, as_json, recordset
 from executor.ledger.lookups import read_whole
 from executor.ledger.records import Record
+from executor.ledger.repeats import none_in_the_way
 
 S = Status
 
@@ -46,11 +47,12 @@ _CLEARED: JsonObject = dict.fromkeys([*_REPLACED, "waiting_for"])
 _INPUTS = _KEPT | _REPLACED | {"ref": "text", "was": "executor.status", "seen": "bigint", "stamp": "bigint"}
 _INPUTS |= {"status": "executor.status", "due": "float8", "ready": "float8", "policy": "bigint", "erases": "bool"}
 _INPUTS |= {"frees": "bool", "if_overdue": "bool", "kind": "text", "actor": "text", "reason": "text", "why": "text"}
+_INPUTS |= {"if_first": "bool"}
 # The statement comes in three widths: for successes, for claims too, and for anything.
 _SUCCESSES = frozenset({"ref", "was", "seen", "stamp", "status", "kind", "erases", "answer"})
 _WIDTHS = [
     _SUCCESSES,
-    _SUCCESSES | {"due", "policy", "attempts", *TERMS} - {"arguments", "defaults", "queue"},
+    _SUCCESSES | {"due", "policy", "if_first", "attempts", *TERMS} - {"arguments", "defaults", "queue"},
     frozenset(_INPUTS),
 ]
 
@@ -78,6 +80,7 @@ class Move:
     ready: float | None = None
     policy: int | None = None  # only under this version of the policy
     if_overdue: bool = False  # only if nobody has renewed it meanwhile
+    if_first: bool = False  # only if no equal call stands in its way
     actor: str | None = None
     reason: str | None = None
     code: str | None = None  # for the event, when the row gets none
@@ -139,6 +142,7 @@ def _statement(given: frozenset[str], takes: bool, frees: bool) -> str:
             WHERE c.ref = r.ref AND c.status = r.was AND c.stamp = r.seen
                 AND ({r("policy")} IS NULL OR {r("policy")} = {CURRENT_POLICY})
                 AND ({r("if_overdue")} IS NULL OR c.due_at <= r.now)
+                {f"AND (r.if_first IS NULL OR {none_in_the_way('c', 'r')})" if "if_first" in given else ""}
                 {f"AND {INTENTS_ARE_FREE}" if takes else ""}
             RETURNING c.ref, c.status, c.attempts, c.labels, r.now, r.kind,
                 {"r.intents," if takes else ""} {"c.intents AS held, r.frees," if frees else ""}
@@ -209,6 +213,7 @@ def _row(move: Move) -> JsonObject:
         "why": move.code,
         "frees": move.frees or None,
         "if_overdue": move.if_overdue or None,
+        "if_first": move.if_first or None,
     }
     return {name: value for name, value in row.items() if value is not None}
 

@@ -58,21 +58,26 @@ class Calls:
         block = {"type": "tool_use", "id": _CALL_ID, "name": name, "input": arguments or {}}
         [call] = parse({"role": "assistant", "content": [block]}, engine.limits).calls
         if key:
-            return await self._perform(call, options)
+            return (await self._perform(call, options))[0]
         return await keyless.call(engine, AsyncCaller(), call, who.principal, who.tenant, self._perform)
 
-    async def _perform(self, call: ProposedCall, options: RequestOptions) -> Record:
+    async def _perform(self, call: ProposedCall, options: RequestOptions) -> tuple[Record, bool]:
         engine, caller, proposal = self._app.engine, AsyncCaller(), Proposal("anthropic", [call], [], "")
         if engine.catalog.tools:
-            return (await turns.execute(engine, caller, proposal, options, None)).records[0]
+            standing = await turns.execute(engine, caller, proposal, options, None)
+            return standing.records[0], standing.replayed[0]
         [standing] = await turns.submit(engine, caller, [(proposal, options)])
-        [record], lease = standing.records, engine.settings.lease_seconds
-        while True:  # for as long as there is a worker to wait for
+        return await self._wait(standing.records[0]), standing.replayed[0]
+
+    async def _wait(self, record: Record) -> Record:
+        """For as long as there is a worker to wait for."""
+        engine, caller, lease = self._app.engine, AsyncCaller(), self._app.settings.lease_seconds
+        while True:
             began = time.monotonic()
             [record] = await following.wait(engine, caller, [record], lease)
             if time.monotonic() - began < lease:
                 return record
-            listing = (await caller.offload(engine.errands, engine.catalog.published)).get(call.name)
+            listing = (await caller.offload(engine.errands, engine.catalog.published)).get(record.tool)
             if not (listing and listing.live):
                 return record
 

@@ -14,27 +14,18 @@ from executor.ledger.records import Record
 from executor.telemetry.logs import describe_exception, log
 
 # The engine's note says not to call again, but here a repeat is the only way to the result.
-_WAITING_NOTE = (
-    "{} Repeat exactly this call later to get its result. Until {:g} seconds after it ends, that is not a new call."
-)
+_WAITING_NOTE = "{} To learn how it ends, repeat exactly this call, at the latest {:g} seconds after it has ended."
 _KEY_CONFLICT = "Operation {} used this idempotency key with another tool or arguments. A new call needs a new key."
-_WAITS = {
-    Status.PENDING: "Accepted, but not started yet.",
-    Status.AWAITING_APPROVAL: "A person must approve this first.",
-    Status.RUNNING: "Still running.",
-}
 
 
 def of_call(record: Record, window: float) -> CallToolResult:
     answer = answers.answer(ProposedCall(record.call_id, record.tool, {}), record)
     text, status = answer.content, Status(record.status)
     if status in OPEN:
-        text = encode(json.loads(text) | {"note": _WAITING_NOTE.format(_WAITS[status], window)})
+        text = encode(json.loads(text) | {"note": _WAITING_NOTE.format(answers.standing(record), window)})
     elif record.code == "key_conflict" and record.answer:
         error = {"code": record.code, "message": _KEY_CONFLICT.format(record.related)}
         text = encode(json.loads(text) | {"error": error})
-    elif status is Status.DUPLICATE and "result" in (stored := json.loads(text)):
-        text = encode(stored["result"])
     meta = {"executor/reference": record.ref, "executor/status": status.value}
     return _result(text, answer.is_error, meta)
 
@@ -48,7 +39,10 @@ def public_text(error: ExecutorError) -> str:
     if not isinstance(error, DatabaseUnavailable | SchemaMismatch | ConfigurationError):
         return error.message
     log().error("mcp_request_failed", **describe_exception(error))
-    return "The server cannot use its ledger now, and its log says why. Repeat the same request later."
+    return (
+        "The server cannot use its ledger now, and its log says why. A call may have been accepted all the same. "
+        "Repeat the same request later."
+    )
 
 
 def _result(text: str, is_error: bool, meta: dict[str, Any] | None) -> CallToolResult:

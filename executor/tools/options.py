@@ -35,6 +35,7 @@ class ToolOptions(TypedDict, total=False):
     queue: str | None
     redact: Sequence[str]
     keep: Sequence[str]
+    allow_redacted: bool
 
 
 class Options:

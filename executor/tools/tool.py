@@ -107,6 +107,7 @@ class Tool(Generic[P, R]):
         self.max_concurrency = given.count("max_concurrency")
         self.queue = given.queue()
         self.keep = given.names("keep")
+        self.allow_redacted = bool(given.typed("allow_redacted", bool))
 
     def _read_arguments(self, given: Options) -> None:
         # Imported late: a process that declares no tool, or none of one kind, need not load these libraries.

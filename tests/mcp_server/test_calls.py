@@ -44,6 +44,14 @@ def reference(result):
     return result.meta["executor/reference"]
 
 
+def repeated(result):
+    """The earlier result in a duplicate, whose text must say that it is one."""
+    told = json.loads(result.content[0].text)
+    assert (told, told["status"], status(result)) == (result.structured_content, "duplicate", "duplicate")
+    assert "did not run" in told["note"] and not result.is_error
+    return told["result"]
+
+
 def shop(app, paid, raises=(), **options):
     raises = list(raises)
 
@@ -108,7 +116,8 @@ async def test_an_equal_call_is_the_same_operation_however_it_is_spelled(app, pa
     first, second = await call(shop(app, paid)), await call(app, "pay", {"currency": "EUR", "order": "A"})
     assert (first.is_error, first.structured_content, paid) == (False, {"receipt": 1}, ["A"])
     assert json.loads(first.content[0].text) == first.structured_content
-    assert second == first
+    assert repeated(second) == {"receipt": 1}
+    assert second.structured_content["duplicate_of"]["reference"] == reference(first)
 
 
 async def test_other_arguments_principals_and_tenants_are_other_operations(app, paid):
@@ -125,7 +134,7 @@ async def test_an_equal_call_after_the_window_runs_once_more(app, paid):
     await asyncio.sleep(0.25)
     assert (await call(app)).structured_content == {"receipt": 2}
     app.configure(mcp_window_seconds=600)
-    assert (await call(app)).structured_content == {"receipt": 2}
+    assert repeated(await call(app)) == {"receipt": 2}
 
 
 @pytest.mark.parametrize("options", [{"effect": "read"}, {"repeatable": True}])
@@ -153,7 +162,7 @@ async def test_a_key_is_found_under_any_usual_name(app, paid):
 async def test_a_duplicate_of_a_success_is_that_result_only_for_its_own_principal(app, paid):
     await call(shop(app, paid, once_per=("order",)), key="first")
     own, other = await call(app), await call(app, principal="other")
-    assert (status(own), own.is_error, own.structured_content) == ("duplicate", False, {"receipt": 1})
+    assert repeated(own) == {"receipt": 1}
     assert (status(other), paid) == ("duplicate", ["A"])
     assert "receipt" not in other.model_dump_json()
 
@@ -169,8 +178,9 @@ async def test_repeats_share_one_approval_and_then_get_its_result(app, make_app,
     app.approve(reference(first), **PERSON)
     if worker:
         wait_until(lambda: app.outcome(reference(first)).status == "succeeded")
-    assert (await call(app)).structured_content == {"receipt": 1}
-    assert status(await call(app)) == ("awaiting_approval" if options else "succeeded")
+    collected = await call(app)
+    assert (repeated(collected) if worker else collected.structured_content) == {"receipt": 1}
+    assert status(await call(app)) == ("awaiting_approval" if options else "duplicate")
     assert paid == ["A"]
 
 
@@ -181,15 +191,14 @@ async def test_an_approval_is_found_after_the_window(app, paid):
     assert (await call(app)).structured_content == {"receipt": 1}
 
 
-async def test_an_approved_duplicate_is_not_sent_for_approval_again(app, make_app, start_worker, paid):
+async def test_a_repeat_of_a_keyed_call_shares_its_approval(app, make_app, start_worker, paid):
     ask_a_person(shop(app, paid, once_per=("order",)))
     first, waiting = reference(await call(app, key="first")), reference(await call(app))
     start_worker(shop(make_app(), paid, once_per=("order",)))
     app.approve(first, **PERSON)
     wait_until(lambda: paid)
-    app.approve(waiting, **PERSON)
     wait_until(lambda: app.outcome(waiting).status == "duplicate")
-    assert ((await call(app)).structured_content, paid) == ({"receipt": 1}, ["A"])
+    assert (repeated(await call(app)), paid) == ({"receipt": 1}, ["A"])
 
 
 @pytest.mark.parametrize("approval", [False, True])
@@ -201,25 +210,59 @@ async def test_racing_servers_agree_on_one_operation(app, make_app, paid, approv
             spellings = [{"order": order}, {"order": order, "currency": "EUR"}] * 2
             racers = [client.call_tool("pay", arguments) for arguments in spellings for client in (one, other)]
             results = await asyncio.gather(*racers)
-            assert len({reference(result) for result in results}) == 1
+            if approval:
+                assert len({reference(result) for result in results}) == 1
+            else:
+                assert sorted(map(status, results)) == ["duplicate"] * 7 + ["succeeded"]
             assert not any(result.is_error for result in results)
     assert paid == ([] if approval else list("ABCDEFGH"))
     assert len(list(app.outcomes(status="awaiting_approval"))) == 8 * approval
 
 
-async def test_a_persons_denial_is_told_once_and_then_the_call_may_be_made_afresh(app, paid):
-    ask_a_person(shop(app, paid))
+@pytest.mark.parametrize("options", [{}, {"effect": "read"}, {"repeatable": True}])
+async def test_a_persons_denial_stands_for_the_window(app, paid, options):
+    ask_a_person(shop(app, paid, **options))
     app.deny(first := reference(await call(app)), actor="operator", reason="wrong order")
-    told, afresh = await call(app), await call(app)
-    assert told.is_error and "wrong order" in told.content[0].text
+    for _ in range(3):
+        told = await call(app)
+        assert told.is_error and "wrong order" in told.content[0].text
+    assert not list(app.outcomes(status="awaiting_approval"))
+    app.configure(mcp_window_seconds=0.001)
+    afresh = await call(app)
     assert (status(afresh), reference(afresh) != first, paid) == ("awaiting_approval", True, [])
+
+
+@pytest.mark.parametrize("key", [None, "k"])
+async def test_a_repeat_after_other_effects_is_overtaken(app, paid, key):
+    await call(shop(app, paid))
+    await call(app, "pay", {"order": "B"}, key=key)
+    third = await call(app)
+    assert (third.is_error, third.structured_content["error"]["code"], paid) == (True, "overtaken", ["A", "B"])
+    assert "receipt" not in third.model_dump_json()
+
+
+async def test_an_effect_that_waited_for_a_person_overtakes_a_later_call(app, paid):
+    app.policy.add(principal="*", tool="pay", decision="approve", when="args.order == 'B'")
+    waiting = await call(shop(app, paid), "pay", {"order": "B"})
+    await call(app)
+    app.approve(reference(waiting), **PERSON)
+    await call(app, "pay", {"order": "B"})
+    assert ((await call(app)).structured_content["error"]["code"], paid) == ("overtaken", ["A", "B"])
+
+
+async def test_a_repeatable_tool_does_not_run_while_an_equal_call_is_unknown(app, paid):
+    shop(app, paid, [Unknown("no reply")], repeatable=True).configure(mcp_window_seconds=0.001)
+    first, second = await call(app), await call(app)
+    assert (status(first), status(second), second.is_error, paid) == ("unknown", "duplicate", True, ["A"])
+    app.resolve(reference(first), status="succeeded", **PERSON)
+    assert (status(await call(app)), paid) == ("succeeded", ["A", "A"])
 
 
 async def test_a_repeat_after_a_provable_failure_or_a_policy_denial_runs_afresh(make_app, paid):
     app = shop(make_app(), paid, [ToolError("declined")])
     assert status(await call(app)) == "denied"
     app.policy.add(principal="*", tool="*", decision="allow")
-    assert [status(await call(app)) for _ in range(3)] == ["failed", "succeeded", "succeeded"]
+    assert [status(await call(app)) for _ in range(3)] == ["failed", "succeeded", "duplicate"]
     assert len(paid) == 2
 
 
@@ -240,7 +283,7 @@ async def test_a_cancelled_call_goes_on_through_its_retries(app, paid):
         with suppress(asyncio.CancelledError):
             await calling
         await asyncio.to_thread(wait_until, lambda: list(app.outcomes(status="succeeded")), 10)
-    assert (await call(app)).structured_content == {"receipt": 2}
+    assert repeated(await call(app)) == {"receipt": 2}
 
 
 async def test_no_id_is_made_from_the_arguments(app, paid):
@@ -255,7 +298,7 @@ async def test_a_bare_client_goes_through_the_queue(app, make_app, start_worker,
     worker, front = start_worker(app), make_app(Client, lease_seconds=0.2)
     async with connect(front) as client:
         assert {tool.name for tool in (await client.list_tools()).tools} == {"pay", "look"}
-    assert [(await call(front)).structured_content for _ in range(2)] == [{"receipt": 1}] * 2
+    assert (await call(front)).structured_content == repeated(await call(front)) == {"receipt": 1}
     assert [status(await call(front, "look", {})) for _ in range(2)] == ["succeeded"] * 2
     assert paid == ["A", "look", "look"]
 
@@ -276,11 +319,11 @@ async def test_in_any_order_of_calls_and_decisions_an_order_is_asked_and_paid_fo
             orders = [one.arguments["order"] for one in waiting] + approved
             assert len(orders) == len(set(orders))
             if waiting and chance.random() < 0.5:
-                one, decide = chance.choice(waiting), chance.choice([app.approve, app.deny, app.cancel])
+                one, decide = chance.choice(waiting), chance.choice([app.approve, app.approve, app.deny, app.cancel])
                 if decide(one.reference, **PERSON).status == "pending":
                     approved.append(one.arguments["order"])
         for order in approved:
-            assert status(await client.call_tool("pay", {"order": order})) == "succeeded"
+            assert status(await client.call_tool("pay", {"order": order})) in ("succeeded", "duplicate")
     assert approved and sorted(paid) == sorted(approved)
 
 

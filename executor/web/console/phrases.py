@@ -9,17 +9,17 @@ from markupsafe import Markup
 from executor.calls import Status
 
 _MEANINGS = {
-    Status.PENDING: "Accepted, and not started yet.",
+    Status.PENDING: "Accepted, and not running yet.",
     Status.AWAITING_APPROVAL: "It will not run until a person approves it.",
     Status.RUNNING: "The tool is running now.",
-    Status.SUCCEEDED: "The effect happened, and its result is stored.",
+    Status.SUCCEEDED: "The tool did its work.",
     Status.FAILED: "The effect did not happen.",
-    Status.REJECTED: "The tool or its arguments were not valid, so nothing ran.",
-    Status.DENIED: "The policy, a budget or a person refused it, so nothing ran.",
-    Status.SKIPPED: "It never ran.",
+    Status.REJECTED: "It did not pass the checks on its tool and arguments, so it had no effect.",
+    Status.DENIED: "The policy, a budget, the tool's own check or a person refused it, so it had no effect.",
+    Status.SKIPPED: "It was given up, and had no effect.",
     Status.DUPLICATE: "Another operation had asked for the same thing, so this one did not run.",
     Status.CONFLICT: "It clashes with an earlier operation, so it did not run.",
-    Status.UNKNOWN: "The tool started and no answer was recorded. It will not be run again.",
+    Status.UNKNOWN: "Its effect may or may not have happened. It will not be run again.",
 }
 
 
