@@ -48,7 +48,9 @@ class Settings(BaseSettings):
     max_attempts: int = Field(3, ge=1, le=1000, description="For tools with no `attempts=`")
     retry_seconds: Seconds = Field(0.5, description="The first pause between attempts or reconciler checks; it doubles")
     start_within_seconds: Seconds = Field(3600, description="A call is skipped unless started this soon after it could")
-    approve_within_seconds: Seconds = Field(86400, description="A call is skipped unless approved this soon")
+    approve_within_seconds: Seconds = Field(
+        86400, description="A call is skipped unless approved, then started, this soon"
+    )
     mcp_window_seconds: Seconds = Field(600, description="Equal MCP calls with no key are one operation for this long")
 
     max_response_bytes: PositiveInt = Field(_LIMITS.response_bytes, description="One model response")

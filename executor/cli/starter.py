@@ -12,7 +12,7 @@ from executor.cli import terminal
 from executor.errors import ConfigurationError
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_FILES = {"tools.py": "two tools", "policy.toml": "who may call them", "response.json": "a model's response to try"}
+_FILES = {"tools.py": "three tools", "policy.toml": "who may call them", "response.json": "a model's response to try"}
 _SETTINGS = {"EXECUTOR_APP": "tools:app", "EXECUTOR_DATABASE_URL": "embedded"}
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from executor.calls import OPEN, Event, Outcome, Status
 from executor.cli import terminal
+from executor.cli.exits import Exit, for_outcomes
 from executor.cli.terminal import Styled, compact, shorten
 
 if TYPE_CHECKING:
@@ -111,7 +112,7 @@ def allowing_command(principal: str, tool: str) -> str:
 
 
 def _answer(outcome: Outcome) -> dict[str, str]:
-    label = "note" if outcome.related_status is Status.SUCCEEDED and outcome.status is Status.DUPLICATE else "error"
+    label = "note" if for_outcomes([outcome], waited=True) is Exit.OK else "error"
     shown = {label: f"{outcome.error.message} ({outcome.error.code})"} if outcome.error else {}
     if outcome.result is not None or (outcome.status is Status.SUCCEEDED and not outcome.pruned):
         shown["result"] = compact(outcome.result)

@@ -27,7 +27,7 @@ def of_call(record: Record, window: float) -> CallToolResult:
         error = {"code": record.code, "message": _KEY_CONFLICT.format(record.related)}
         text = encode(json.loads(text) | {"error": error})
     meta = {"executor/reference": record.ref, "executor/status": status.value}
-    return _result(text, answer.is_error, meta)
+    return _result(text, answer.is_error, meta, duplicate=status is Status.DUPLICATE)
 
 
 def of_error(error: ExecutorError) -> CallToolResult:
@@ -45,7 +45,7 @@ def public_text(error: ExecutorError) -> str:
     )
 
 
-def _result(text: str, is_error: bool, meta: dict[str, Any] | None) -> CallToolResult:
+def _result(text: str, is_error: bool, meta: dict[str, Any] | None, *, duplicate: bool = False) -> CallToolResult:
     result = CallToolResult(content=[TextContent(text=text)], is_error=is_error, _meta=meta)
     try:
         # Read by the SDK's own parser, as deep as it will lie in the reply. What that cannot carry (a lone
@@ -53,5 +53,9 @@ def _result(text: str, is_error: bool, meta: dict[str, Any] | None) -> CallToolR
         [[[value]]] = pydantic_core.from_json(f"[[[{text}]]]")
     except ValueError:
         return result
-    result.structured_content = value if isinstance(value, dict) else {"result": value}
+    mark = {}
+    if duplicate and "result" in value:  # a program finds the result's fields where they always are
+        # Some hosts show the model this in place of the text, so it too must say that the call did not run.
+        mark, value = {"executor/duplicate": value}, value.pop("result")
+    result.structured_content = (value if isinstance(value, dict) else {"result": value}) | mark
     return result

@@ -117,6 +117,7 @@ def test_tools_are_listed_with_no_database(cli):
     assert [tool["name"] for tool in cli("-A", "tools", "tools", "--format", "anthropic").json] == [
         "get_delivery_status",
         "message_customer",
+        "set_hold",
     ]
     assert cli("tools", "-A", "tools", "--json").json[1]["effect"] == "external"
 

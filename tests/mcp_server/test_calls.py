@@ -47,9 +47,10 @@ def reference(result):
 def repeated(result):
     """The earlier result in a duplicate, whose text must say that it is one."""
     told = json.loads(result.content[0].text)
-    assert (told, told["status"], status(result)) == (result.structured_content, "duplicate", "duplicate")
-    assert "did not run" in told["note"] and not result.is_error
-    return told["result"]
+    earlier = told.pop("result")
+    assert (told["status"], status(result), result.is_error) == ("duplicate", "duplicate", False)
+    assert "did not run" in told["note"] and result.structured_content == earlier | {"executor/duplicate": told}
+    return earlier
 
 
 def shop(app, paid, raises=(), **options):
@@ -117,7 +118,7 @@ async def test_an_equal_call_is_the_same_operation_however_it_is_spelled(app, pa
     assert (first.is_error, first.structured_content, paid) == (False, {"receipt": 1}, ["A"])
     assert json.loads(first.content[0].text) == first.structured_content
     assert repeated(second) == {"receipt": 1}
-    assert second.structured_content["duplicate_of"]["reference"] == reference(first)
+    assert json.loads(second.content[0].text)["duplicate_of"]["reference"] == reference(first)
 
 
 async def test_other_arguments_principals_and_tenants_are_other_operations(app, paid):

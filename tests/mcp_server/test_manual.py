@@ -16,5 +16,5 @@ def test_the_how_to_refunds_once_and_notes_once(database_url, tmp_path):
     options = {"cwd": tmp_path, "env": os.environ | {"EXECUTOR_DATABASE_URL": database_url, "PATH": path}, "text": True}
     subprocess.check_call(["sh", "-ec", *blocks("docs/mcp.md", "sh")], **options)
     printed = subprocess.check_output([sys.executable, "-c", client], **options)
-    assert printed.splitlines() == ["{'order_id': 'ORDER-1001', 'refunded': 500} {'result': ['Refunded.']}"] * 2
+    assert printed.splitlines() == [f"{status} {{'result': ['Refunded.']}}" for status in ("succeeded", "duplicate")]
     assert (lines(tmp_path / "refunds.txt"), lines(tmp_path / "notes.txt")) == (["ORDER-1001 500"], ["Refunded."])

@@ -88,7 +88,7 @@ async def test_an_http_client_that_leaves_in_mid_call_gets_the_result_later(app,
         calling.cancel()
     effects.with_name("go").touch()
     async with over_http(url, key) as client:
-        assert (await client.call_tool("pay_slowly", {"order": "A"})).structured_content == {"paid": "A"}
+        assert (await client.call_tool("pay_slowly", {"order": "A"})).structured_content["paid"] == "A"
     assert lines(effects) == ["A"]
 
 
