@@ -55,7 +55,7 @@ def check(response: Any) -> None:
     calls = proposal.calls
     assert len({call.call_id for call in calls} - {""}) == len(calls) <= LIMITS.calls
     assert all((call.arguments is None) != (call.error is None) for call in calls)
-    json.dumps(formats.describe(proposal), allow_nan=False, ensure_ascii=False).encode()
+    json.dumps(formats.describe(proposal)[: len(calls)], allow_nan=False, ensure_ascii=False).encode()
     results = formats.results(proposal.format, [Answer(call, "1", False) for call in calls])
     json.dumps(formats.messages(proposal.format, proposal.output, results), allow_nan=False)
     with contextlib.suppress(ExecutorError):  # a loop resumes from the output, so it must never give other calls

@@ -74,6 +74,8 @@ class ProposedCall:
     custom: bool = False  # a free-text tool call, answered in its own shape
     error: CallError | None = None
     refused_text: str = ""  # the refused arguments, only ever hashed
+    caller: JsonObject | None = None  # the hosted program that made the call, and awaits its answer
+    others_before: int = 0  # earlier calls that are not ours to run. They still count towards a `positional` key
 
 
 @dataclass(frozen=True, slots=True)

@@ -64,7 +64,7 @@ def reference(
     tenant: str | None, principal: str, request_id: str, turn: int | None, call: ProposedCall, position: int
 ) -> str:
     """The call's idempotency key, which is also its name in the ledger."""
-    place = position if call.positional else None
+    place = position + call.others_before if call.positional else None
     return request_prefix(request_id) + _hash("call", tenant, principal, request_id, turn, call.sent_id, place)[:24]
 
 

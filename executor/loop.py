@@ -2,19 +2,19 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from inspect import isawaitable, iscoroutine
 from typing import Any, Literal, Unpack
 
 from executor import formats
 from executor.app import Executor
-from executor.calls import Outcome
+from executor.calls import JsonObject, Outcome
 from executor.client import Client
 from executor.engine.callers import AsyncCaller, Caller, block
 from executor.engine.requests import Request, RequestOptions, read_request, read_timeout
-from executor.errors import InvalidRequest, NotFound
+from executor.errors import InvalidRequest, InvalidResponse, NotFound
 from executor.formats.shapes import is_object
-from executor.formats.transcript import answered_turns, unanswered
+from executor.formats.transcript import answered_turns, ending, regrouped
 from executor.turn import Turn
 
 CallModel = Callable[[list[Any]], Any]
@@ -24,10 +24,22 @@ CallModel = Callable[[list[Any]], Any]
 class LoopResult:
     """Why the loop stopped, and what it did. To go on, run it on `messages` under the same request ID."""
 
-    stopped: Literal["done", "max_steps", "needs_person", "timeout"]
+    stopped: Literal["done", "max_steps", "needs_person", "timeout", "unanswered"]
     text: str  # what the model said last
     messages: list[Any]  # after `needs_person` or `timeout`, they end with the calls that have no answer yet
     outcomes: list[Outcome]
+    unanswered: list[JsonObject] = field(default_factory=list)  # append an answer to `messages` for each
+
+
+@dataclass(frozen=True, slots=True)
+class _Step:
+    """A response, and what it still lacks."""
+
+    proposal: formats.Proposal
+    number: int
+    end: int  # where its output ends in the transcript
+    needs_results: bool
+    unanswered: list[JsonObject]
 
 
 def run_loop(
@@ -75,40 +87,58 @@ class _Loop:
             raise InvalidRequest(f"messages must be a list of messages, not {type(given).__name__}.")
         messages = list(given)
         outcomes: list[Outcome] = []
-        number = answered_turns(messages)
-        proposal = await self._left_unanswered(messages, self._request(number))
+        step = await self._resume(messages)
         steps, text = 0, ""
-        while proposal or steps < max_steps:
-            if proposal is None:
+        while step or steps < max_steps:
+            if step is None:
+                number = answered_turns(messages)
                 proposal = await self._ask(call_model, list(messages), self._request(number))
                 messages += proposal.output
+                step = _Step(proposal, number, len(messages), bool(proposal.calls), proposal.unanswered)
                 steps += 1
-            text = proposal.text
-            if proposal.calls:
+            proposal, text = step.proposal, step.proposal.text
+            if step.needs_results:
                 deadline = time.monotonic() + self._timeout
-                turn = await self._run_calls(proposal, {**self._options, "turn": number})
+                turn = await self._run_calls(proposal, {**self._options, "turn": step.number})
                 outcomes += turn.outcomes
                 if not turn.settled:
                     # Only a call that waits for a person, directly or behind another, ends the wait early.
                     late = time.monotonic() >= deadline
-                    return LoopResult("timeout" if late else "needs_person", text, messages, outcomes)
+                    return LoopResult("timeout" if late else "needs_person", text, messages, outcomes, step.unanswered)
                 messages += formats.messages(proposal.format, [], turn.results)
-                number += 1
-            elif not proposal.paused:
+            if step.unanswered:
+                return LoopResult("unanswered", text, messages, outcomes, step.unanswered)
+            if proposal.unanswered:
+                messages[step.end :] = regrouped(proposal, messages[step.end :])
+            elif not (proposal.calls or proposal.paused):
                 return LoopResult("done", text, messages, outcomes)
-            proposal = None
+            step = None
         return LoopResult("max_steps", text, messages, outcomes)
 
     def _request(self, number: int) -> Request:
         return read_request({**self._options, "turn": number}, self._app.settings.limits)
 
-    async def _left_unanswered(self, messages: list[Any], request: Request) -> formats.Proposal | None:
-        """The calls at which an earlier run stopped. Asking the model again would give them new keys."""
-        if not (output := unanswered(messages)):
+    async def _resume(self, messages: list[Any]) -> _Step | None:
+        """The response at which an earlier run stopped. Asking the model again would give its calls new keys."""
+        last = ending(messages)
+        number = answered_turns(messages[: last.end])
+        request = self._request(number)
+        if not last.output:
             return None
-        proposal = formats.parse(output, self._app.settings.limits, salt=request.salt)
-        if not proposal.calls:
+        try:
+            proposal = formats.parse(last.output, self._app.settings.limits, salt=request.salt)
+        except InvalidResponse:
+            if last.answers:
+                return None  # the application's own history, which it has answered itself
+            raise
+        needs_results = bool(proposal.calls) and not last.has_results(proposal)
+        if needs_results:
+            await self._check_made(request)
+        elif not proposal.unanswered:
             return None
+        return _Step(proposal, number, last.end, needs_results, last.unanswered(proposal))
+
+    async def _check_made(self, request: Request) -> None:
         # Under any other names they would be new calls, and those that have run would run again.
         names = {name: getattr(request, name) for name in ("request_id", "principal", "tenant", "turn")}
         try:
@@ -118,7 +148,6 @@ class _Loop:
                 "The messages end with calls that this request never made. To go on where a loop stopped, pass all "
                 "its messages with the same request_id, principal and tenant."
             ) from None
-        return proposal
 
     async def _ask(self, call_model: CallModel, messages: list[Any], request: Request) -> formats.Proposal:
         response = call_model(messages)

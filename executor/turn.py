@@ -55,6 +55,11 @@ class Turn:
         return formats.results(self.format, self._answers())
 
     @property
+    def unanswered(self) -> list[JsonObject]:
+        """The items that the provider expects the application to answer, and that we did not."""
+        return list(self._standing.proposal.unanswered)
+
+    @property
     def contents(self) -> list[str]:
         """The JSON text inside each result, for a framework that writes the messages itself."""
         return [answer.content for answer in self._answers()]
@@ -75,7 +80,9 @@ class Turn:
         return self.async_wait().__await__()
 
     def __repr__(self) -> str:
-        return f"<Turn {', '.join(f'{record.ref} {record.status}' for record in self._standing.records) or 'no calls'}>"
+        parts = [f"{record.ref} {record.status}" for record in self._standing.records]
+        parts += [f"{len(self.unanswered)} unanswered"] if self.unanswered else []
+        return f"<Turn {', '.join(parts) or 'no calls'}>"
 
     def _answers(self) -> list[Answer]:
         return list(map(answers.answer, self._standing.proposal.calls, self._standing.records))

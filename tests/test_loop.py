@@ -1,10 +1,12 @@
 import asyncio
 import json
+import re
 import threading
 
 import pytest
 
-from executor import Client, Executor, arun_loop, convert, run_loop
+from executor import Client, Executor, arun_loop, convert, formats, run_loop
+from executor.calls import Answer, ProposedCall
 from executor.errors import InvalidRequest, InvalidResponse, NotFound
 from tests.formats import wire
 
@@ -198,3 +200,82 @@ def test_an_async_model_is_pointed_to_the_async_twin():
 
     with pytest.raises(InvalidRequest, match="arun_loop"):
         run_loop(Executor(), call_model, QUESTION, **NAMES)
+
+
+def asking(format, *items):
+    """A model whose first response holds `items`, and whose second pays 7."""
+    responses = iter([wire.envelope(format, list(items)), wire.whole(format, pay(7)), wire.whole(format, text="Done.")])
+    return lambda messages: next(responses)
+
+
+def answer(format, call_id):
+    """The application's own answer to a call."""
+    call = ProposedCall(call_id, "pay", {}, call_id)
+    return formats.messages(format, [], formats.results(format, [Answer(call, '"theirs"', False)]))
+
+
+@both_twins
+@pytest.mark.parametrize(
+    ("asked", "reply"),
+    [
+        (wire.SHELL, {"type": "shell_call_output", "call_id": "s", "output": []}),
+        (wire.SHELL | {"type": "local_shell_call"}, {"type": "local_shell_call_output", "id": "sh_1", "output": ""}),
+        ({"type": "mcp_approval_request", "id": "m"}, {"type": "mcp_approval_response", "approval_request_id": "m"}),
+    ],
+)
+def test_it_stops_until_the_application_has_answered_its_own_item(shop, paid, run, asked, reply):
+    model = asking("responses", asked)
+    first = run(shop, model, QUESTION, **NAMES)
+    assert (first.stopped, first.unanswered, first.messages) == ("unanswered", [asked], [*QUESTION, asked])
+    assert run(shop, model, first.messages, **NAMES) == first
+    result = run(shop, model, [*first.messages, reply], **NAMES)
+    assert (result.stopped, result.unanswered, paid) == ("done", [], [7])
+
+
+@every_format
+def test_our_calls_beside_the_applications_run_once_and_are_answered_once(shop, paid, format):
+    others = [wire.theirs(format, pay(9, call_id)) for call_id in "xy"]
+    model = asking(format, others[0], wire.ours(format, pay(1)), others[1])
+    first = run_loop(shop, model, QUESTION, **NAMES)
+    assert (first.stopped, first.unanswered, paid) == ("unanswered", others, [1])
+    second = run_loop(shop, model, first.messages + answer(format, "x"), **NAMES)
+    assert (second.stopped, second.unanswered, second.outcomes) == ("unanswered", others[1:], [])
+    result = run_loop(shop, model, second.messages + answer(format, "y"), **NAMES)
+    assert (result.stopped, paid, result.outcomes[0].turn) == ("done", [1, 7], 1)
+    assert json.dumps(result.messages).count("call_0") == 4  # two calls, and an answer to each
+    if format in ("anthropic", "gemini"):  # they want one message, in call order
+        assert re.findall(r'id": "(\w+)"', json.dumps(result.messages[2])) == ["x", "call_0", "y"]
+
+
+@every_format
+@pytest.mark.parametrize("answers_early", [True, False])
+def test_a_response_may_need_both_a_person_and_the_application(shop, paid, format, answers_early):
+    other = wire.theirs(format, pay(9, "x"))
+    model = asking(format, other, wire.ours(format, pay(1, "")), wire.ours(format, pay(500, "")))
+    first = run_loop(shop, model, QUESTION, **NAMES)
+    assert (first.stopped, first.unanswered, paid) == ("needs_person", [other], [1])
+    shop.approve(first.outcomes[1].reference, actor="operator", reason="Checked.")
+    messages = first.messages
+    if not answers_early:
+        second = run_loop(shop, model, messages, **NAMES)
+        assert (second.stopped, second.unanswered) == ("unanswered", [other])
+        messages = second.messages
+    result = run_loop(shop, model, messages + answer(format, "x"), **NAMES)
+    assert (result.stopped, paid) == ("done", [1, 500, 7])
+    assert len(re.findall("function_call_output|tool_call_id|tool_result|functionResponse", str(result.messages))) == 4
+
+
+def test_a_declined_call_is_not_paid_before_or_after_a_pause(shop, paid):
+    declined, *later = (wire.ours("anthropic", pay(n, "")) for n in (12, 1, 500))
+    model = asking("anthropic", declined, wire.FALLBACK, *later)
+    first = run_loop(shop, model, QUESTION, **NAMES)
+    shop.approve(first.outcomes[1].reference, actor="operator", reason="Checked.")
+    assert (run_loop(shop, model, first.messages, **NAMES).stopped, paid) == ("done", [1, 500, 7])
+
+
+def test_a_turn_picked_up_later_has_its_callers_and_knows_what_was_unanswered(shop, make_app):
+    call = wire.ours("responses", pay(1)) | {"caller": {"type": "program", "caller_id": "custom unnamed"}}
+    turn = shop.execute(wire.envelope("responses", [wire.SHELL, call]), **NAMES)
+    later = make_app(Client).turn(**NAMES)
+    assert (turn.unanswered, later.unanswered) == ([wire.SHELL], [{"type": "shell_call", "id": "s"}])
+    assert later.results == turn.results and later.results[0]["caller"] == later.messages[0]["caller"] == call["caller"]

@@ -132,22 +132,42 @@ def test_the_main_job(service, format):
     assert service.take_effects() == ["refund A"]
 
 
-def test_any_celery_producer_can_submit(service, database_url, broker_url):
+def outside_producer(database_url, broker_url):
     producer = Celery(broker=broker_url or "pgmq://", set_as_current=False)
     if broker_url is None:
         producer.conf.broker_transport_options = {"conn_string": make_conninfo(database_url, connect_timeout=5)}
         producer.conf.broker_transport_options["init_extension"] = False
     elif broker_url.startswith("amqp"):
         producer.conf.update(task_default_queue="executor", task_default_queue_type="quorum")
+    return producer
+
+
+def test_any_celery_producer_can_submit(service, database_url, broker_url):
     response = json.dumps(propose(("refund", {"order_id": "A", "amount_cents": 5})))
     good = {"response": response, "request_id": "r", "principal": "bot"}
-    with producer:
+    with outside_producer(database_url, broker_url) as producer:
         for kwargs in (good | {"response": "{"}, {"response": response}, good, good):
             producer.send_task("executor.execute", queue="executor", kwargs=kwargs)
     wait_until(lambda: list(service.client.outcomes(status="succeeded")))
     wait_until(lambda: (service.folder / "log").read_text().count("message_set_aside") == 2)
     assert service.run("r", ("refund", {"order_id": "A", "amount_cents": 5})).outcomes[0].replayed
     assert service.take_effects() == ["refund A"]
+
+
+def test_an_outside_producers_unanswered_items_do_not_vanish(service, database_url, broker_url):
+    shell = {"type": "shell_call", "call_id": "s", "action": {"commands": ["cat private"]}}
+    mixed = propose(("refund", {"order_id": "U", "amount_cents": 5}))
+    mixed["output"].append(shell)
+    with outside_producer(database_url, broker_url) as producer:
+        for response in (mixed, [shell]):
+            kwargs = {"response": json.dumps(response), "request_id": "unanswered", "principal": "bot"}
+            producer.send_task("executor.execute", queue="executor", kwargs=kwargs)
+    log = service.folder / "log"
+    wait_until(lambda: "items_unanswered" in log.read_text() and "itself: shell_call" in log.read_text())
+    turn = service.client.turn(request_id="unanswered", principal="bot").wait(30)
+    assert turn.unanswered == [{"type": "shell_call", "id": "s"}]
+    assert service.take_effects() == ["refund U"]
+    assert "cat private" not in log.read_text()
 
 
 def test_no_planted_secret_is_kept_anywhere(service, database_url, broker_url):

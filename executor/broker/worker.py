@@ -10,7 +10,8 @@ from executor.calls import DEFAULT_QUEUE
 from executor.client import Client
 from executor.engine.dispatcher import Dispatcher
 from executor.engine.duties import Duties
-from executor.errors import ConfigurationError
+from executor.errors import ConfigurationError, InvalidResponse
+from executor.formats import ownership, refusals
 from executor.ledger import doorbell
 from executor.telemetry.logs import log
 
@@ -62,4 +63,10 @@ class Worker:
 
     def _accept(self, kwargs: dict[str, Any]) -> None:
         """The plain Celery task. Its message is acknowledged once this has returned."""
-        self._app.submit_many([kwargs])
+        [turn] = self._app.submit_many([kwargs])
+        if not turn.unanswered:
+            return
+        kinds = ", ".join(sorted({refusals.label(ownership.outline(item)["type"]) for item in turn.unanswered}))
+        if not turn.references:  # the ledger has no trace of it, so the message is kept
+            raise InvalidResponse(f"Nothing ran. Its producer must answer these itself: {kinds}.", code="unanswered")
+        log().warning("items_unanswered", types=kinds, reference=turn.references[0])

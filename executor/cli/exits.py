@@ -13,6 +13,7 @@ class Exit(IntEnum):
     NO_EFFECT = 3
     WAITING = 4
     UNKNOWN = 5
+    UNANSWERED = 6
     INTERRUPTED = 130
 
 

@@ -155,12 +155,24 @@ def _remark_on_workers(client: "Client", turn: "Turn") -> None:
         )
 
 
+def _show_unanswered(turn: "Turn") -> None:
+    from executor.formats.ownership import outline
+
+    for item in map(outline, turn.unanswered):
+        terminal.say(terminal.Styled("unanswered", "yellow"), "  ", item["type"], "  ", item["id"])
+
+
 def _report(client: "Client", turn: "Turn", as_json: bool, *, waited: bool) -> None:
     if as_json:
-        terminal.print_json({"results": turn.results, "outcomes": [outcome.to_dict() for outcome in turn.outcomes]})
-    elif turn.outcomes:
+        outcomes = [outcome.to_dict() for outcome in turn.outcomes]
+        terminal.print_json({"results": turn.results, "outcomes": outcomes, "unanswered": turn.unanswered})
+    elif turn.outcomes or turn.unanswered:
         views.show_turn(turn.outcomes)
+        _show_unanswered(turn)
     else:
         terminal.say("The response proposes no tool call.")
     views.advise(client, turn.outcomes)
+    if turn.unanswered:
+        terminal.note("", "What is unanswered did not run here. Your application must answer it; --json has it whole.")
+        raise typer.Exit(exits.Exit.UNANSWERED)
     raise typer.Exit(exits.for_outcomes(turn.outcomes, waited=waited))

@@ -17,6 +17,7 @@ from executor.engine.recording import give_back
 from executor.engine.requests import Request
 from executor.engine.slots import Slot
 from executor.formats import Proposal
+from executor.formats.stored import wire
 from executor.ledger import lookups
 from executor.ledger.admission import Admission
 from executor.ledger.records import Record
@@ -62,7 +63,7 @@ def prepare(
         row: JsonObject = shared | {
             "ref": ref,
             "call_id": call.call_id,
-            "wire": wire(proposal.format, call),
+            "wire": wire(proposal, call),
             "tool": call.name if listing else catalog.redactor.text(call.name),
             "fingerprint": keys.fingerprint(call, request.context_digest),
             "stamp": new_stamp(),
@@ -119,11 +120,6 @@ async def accept(engine: Engine, caller: Caller, submissions: Sequence[Submissio
                 for (position, row), record in zip(conflicts.items(), stored, strict=True):
                     submission.records[position] = record
                     submission.replayed[position] = _note(engine, row, record)
-
-
-def wire(format: str, call: ProposedCall) -> str:
-    """What another process needs in order to answer this call in its own shape."""
-    return format + " custom" * call.custom + " unnamed" * (call.sent_id is None)
 
 
 def _simple_plan(engine: Engine, request: Request, call: ProposedCall) -> Plan | None:

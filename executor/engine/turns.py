@@ -3,17 +3,16 @@
 import json
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-from executor import formats
-from executor.calls import OPEN, Format, JsonObject, ProposedCall
+from executor.calls import OPEN, JsonObject
 from executor.engine import accepting, following, naming
 from executor.engine.callers import Caller
 from executor.engine.core import Engine
 from executor.engine.driving import Driver
 from executor.engine.requests import Request, read_request, read_timeout
 from executor.errors import ExecutorError, NotFound
-from executor.formats import Proposal
+from executor.formats import Proposal, stored
 from executor.ledger import lookups, queries
 from executor.ledger.records import Record
 from executor.telemetry import spans
@@ -90,18 +89,8 @@ def pick_up(engine: Engine, request: Request) -> Standing:
         raise NotFound("No call has that request ID, principal, tenant and turn. Check all four.")
     records = lookups.turns(run, {latest.turn_id: 0}).get(latest.turn_id) if latest.turn_id else None
     records = records or [latest]
-    calls = [
-        ProposedCall(
-            record.call_id,
-            record.tool,
-            json.loads(record.arguments or "{}"),
-            sent_id=None if "unnamed" in record.wire else record.call_id,
-            custom="custom" in record.wire,
-        )
-        for record in records
-    ]
-    format = cast(Format, latest.wire.split()[0])
-    return Standing(Proposal(format, calls, formats.rebuild(format, calls), ""), records, [True] * len(records))
+    calls = [stored.call(one.wire, one.call_id, one.tool, json.loads(one.arguments or "{}")) for one in records]
+    return Standing(stored.proposal(latest.wire, calls), records, [True] * len(records))
 
 
 async def _read(engine: Engine, caller: Caller, response: Any, options: Mapping[str, Any]) -> tuple[Request, Proposal]:

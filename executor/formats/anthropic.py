@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from executor.calls import Answer, JsonObject, Limits, ProposedCall, ToolSpec
-from executor.formats import arguments, refusals, strict
+from executor.formats import arguments, foreign, ownership, refusals, strict
 from executor.formats.proposal import Draft, Proposal
 from executor.formats.shapes import as_index, as_list, as_object, as_text, join, without
 from executor.formats.stream import Stream, in_order
 
 _PAUSES = ("pause_turn", "compaction")
 _GOOD_ENDINGS = {"tool_use", "end_turn", "stop_sequence", *_PAUSES}
+_MESSAGE_FIELDS = {"content", "usage", "incomplete_content", "context_management", "input_transformations"}
 # The field of each kind of delta that is a fragment of the block's own.
 _FRAGMENTS = {
     "text_delta": "text",
@@ -26,30 +27,66 @@ def read(message: JsonObject, draft: Draft) -> Proposal:
     if "stop_reason" in message or "usage" in message:
         refusals.check_ending("stop_reason", message.get("stop_reason"), _GOOD_ENDINGS)
         draft.identify(message.get("id"))
-    proposal = read_blocks(as_list(message.get("content"), "content"), draft)
+    foreign.check_message(message, _MESSAGE_FIELDS)
+    cut = [_as_cut(as_object(block, "a block")) for block in as_list(message.get("incomplete_content"), "content")]
+    proposal = read_blocks([*as_list(message.get("content"), "content"), *cut], draft)
     proposal.paused = message.get("stop_reason") in _PAUSES
     return proposal
 
 
-def read_blocks(blocks: Sequence[Any], draft: Draft) -> Proposal:
+def read_blocks(entries: Sequence[Any], draft: Draft) -> Proposal:
+    blocks = [as_object(entry, "a content block") for entry in entries]
+    # What comes before the last `fallback` block is from a model that went on to decline.
+    handover = max((place for place, block in enumerate(blocks) if block.get("type") == "fallback"), default=-1)
+    if handover >= 0:
+        draft.allow_gaps()
+    answered = {ownership.answered_id(block) for block in blocks if ownership.is_answer(block)} - {""}
     content = []
     texts = []
-    for entry in blocks:
-        block = as_object(entry, "a content block")
-        kind = block.get("type")
-        if kind == "tool_use":
-            kept = draft.copy({**block, "input": None})
-            kept["input"] = draft.object_call(kept, "id", block.get("name"), block.get("input"))
-            content.append(kept)
-        elif kind in (None, "function_call", "tool_call", "tool-call"):
-            # Another library's message: passing over its calls would look like a final answer.
-            raise refusals.unknown_format("a content block of this shape")
-        elif kind != "text":
+    for place, block in enumerate(blocks):
+        kind, declined = as_text(block.get("type"), "a block's type"), place < handover
+        is_cut = kind.startswith("incomplete_") or bool(block.get("incomplete"))
+        if kind in ("tool_use", "incomplete_tool_use") and (declined or is_cut):
+            if not declined:
+                raise refusals.incomplete("a call was cut off")
+            draft.dropped_call(block.get("id"))
+        elif is_cut:
+            continue
+        elif kind == "tool_use":
+            content.append(_read_call(block, bool(answered) and ownership.item_id(block) in answered, draft))
+        elif kind == "text":
+            if text := as_text(block.get("text"), "a text block"):  # the API refuses to take back an empty one
+                content.append(draft.copy(without(block, "parsed_output")))
+                texts.append(text)
+        elif not kind or foreign.is_call_type(kind):
+            # One block may show which format this is, though another comes first.
+            for other in blocks:
+                foreign.check_format(other)
+            raise foreign.unread_call(block) if kind else refusals.unknown_format("a content block of this shape")
+        else:
+            asks, is_open = ownership.asks_application(block), ownership.item_id(block) not in answered
+            if declined and is_open and (asks or kind.endswith("tool_use")):
+                continue  # nobody will answer it now
             content.append(draft.copy(block))
-        elif text := as_text(block.get("text"), "a text block"):  # the API refuses to take back an empty one
-            content.append(draft.copy(without(block, "parsed_output")))
-            texts.append(text)
+            if asks and is_open:
+                draft.leave(content[-1])
     return draft.finish("anthropic", [{"role": "assistant", "content": content}] if content else [], "".join(texts))
+
+
+def _read_call(block: JsonObject, is_answered: bool, draft: Draft) -> JsonObject:
+    kept = draft.copy({**block, "input": None})
+    if not (is_answered or ownership.qualifiers(kept)):
+        kept["input"] = draft.object_call(kept, "id", block.get("name"), block.get("input"))
+        return kept
+    kept["input"] = draft.others_arguments(block.get("input"))
+    draft.others_call(kept, "id", block.get("name"), is_answered=is_answered)
+    if not is_answered:
+        draft.leave(kept)
+    return kept
+
+
+def _as_cut(block: JsonObject) -> JsonObject:
+    return {**block, "incomplete": True}
 
 
 @dataclass(slots=True, eq=False)
@@ -59,8 +96,11 @@ class _Block:
     fragments: dict[str, list[str]] = field(default_factory=dict)
     citations: list[Any] = field(default_factory=list)
     fields: JsonObject = field(default_factory=dict)
+    is_cut: bool = False
 
     def whole(self, limits: Limits) -> JsonObject:
+        if self.is_cut:
+            return _as_cut(self.start)
         block = self.start | self.fields
         for key, pieces in self.fragments.items():
             if key != "partial_json":
@@ -76,6 +116,8 @@ class _Block:
             try:
                 return arguments.from_text(text, limits)
             except arguments.Refused:
+                if ownership.asks_application(self.start):
+                    raise refusals.malformed("another tool's arguments cannot be read") from None
                 return {}  # a hosted tool's input is only sent back
         if not arguments.is_empty(first := self.start.get("input")) and not arguments.agree(first, text):
             raise refusals.ambiguous("the stream gives one call two different sets of arguments")
@@ -100,8 +142,10 @@ class AnthropicStream(Stream):
                 start = as_object(event.get("content_block"), "a content block")
                 self._open.add(self._start(as_index(event.get("index")), start))
                 return as_text(start.get("text"), "a text block") if start.get("type") == "text" else ""
-            case "content_block_stop" if self._open:
-                self._open.discard(self._owner(event))
+            case "content_block_stop" if self._open or event.get("incomplete"):
+                block = self._owner(event)
+                block.is_cut |= bool(event.get("incomplete"))
+                self._open.discard(block)
             case "message_start":
                 if self._blocks or self._stopped:
                     raise refusals.ambiguous("the stream holds two messages")
@@ -183,6 +227,7 @@ def group(results: Sequence[JsonObject]) -> Sequence[JsonObject]:
 def rebuild(calls: Sequence[ProposedCall]) -> list[JsonObject]:
     blocks = [
         {"type": "tool_use", "id": call.call_id, "name": call.name, "input": deepcopy(call.arguments or {})}
+        | ({"caller": dict(call.caller)} if call.caller else {})
         for call in calls
     ]
     return [{"role": "assistant", "content": blocks}]

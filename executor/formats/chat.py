@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from executor.calls import Answer, JsonObject, ProposedCall, ToolSpec
-from executor.formats import refusals, strict
+from executor.formats import foreign, ownership, refusals, strict
 from executor.formats.decoding import encode
 from executor.formats.proposal import Draft, Proposal
 from executor.formats.shapes import as_list, as_object, as_text, without
@@ -13,10 +13,22 @@ _GOOD_ENDINGS = {"tool_calls", "stop", "function_call"}
 _GOOD_ENDINGS |= {"tool_call", "tool_use", "end_turn", "stop_sequence", "eos", "eos_token"}  # other vendors' words
 # A router may say `tool_calls` and leave the model's own ending in `native_finish_reason`.
 _BAD_NATIVE_ENDINGS = {"length", "max_tokens", "max_output_tokens", "content_filter", "malformed_function_call"}
+# The last two are where Groq and LiteLLM report the calls that they ran themselves.
+_MESSAGE_FIELDS = {"role", "content", "tool_calls", "function_call", "parsed", "annotations", "reasoning_details"}
+_MESSAGE_FIELDS |= {"executed_tools", "provider_specific_fields"}
+
+
+def is_filled(value: Any) -> bool:
+    """Some servers send every field, with empty strings in those that are not set."""
+    return any(value.values()) if isinstance(value, dict) else bool(value)
 
 
 def check_choice(choice: JsonObject) -> None:
     refusals.check_ending("finish_reason", choice.get("finish_reason"), _GOOD_ENDINGS)
+    _check_native_ending(choice)
+
+
+def _check_native_ending(choice: JsonObject) -> None:
     native = choice.get("native_finish_reason")
     if isinstance(native, str) and native.lower() in _BAD_NATIVE_ENDINGS:
         refusals.check_ending("native_finish_reason", native, ())
@@ -24,19 +36,25 @@ def check_choice(choice: JsonObject) -> None:
 
 def read(response: JsonObject, draft: Draft) -> Proposal:
     draft.identify(response.get("id"))
+    foreign.check_envelope(response)
     found = []
     for entry in as_list(response["choices"], "choices"):
         choice = as_object(entry, "a choice")
         refusals.check_no_error(choice)
-        if "finish_reason" in choice or "object" in response:
+        foreign.check_envelope(choice)
+        message = as_object(choice.get("message"), "a choice's message")
+        foreign.check_message(message, _MESSAGE_FIELDS)  # before the ending, which such a format also renames
+        if choice.get("finish_reason") == "":  # unset, so it says no more than a bare message does
+            _check_native_ending(choice)
+        elif "finish_reason" in choice or "object" in response:
             check_choice(choice)
-        found.append(as_object(choice.get("message"), "a choice's message"))
+        found.append(message)
     return read_one_of(found, draft)
 
 
 def read_one_of(choices: list[JsonObject], draft: Draft) -> Proposal:
     if len(choices) > 1:
-        with_calls = [message for message in choices if message.get("tool_calls") or message.get("function_call")]
+        with_calls = [message for message in choices if message.get("tool_calls") or _has_legacy_call(message)]
         if len(with_calls) > 1:
             raise refusals.ambiguous("several choices hold calls")
         choices = with_calls or choices
@@ -45,11 +63,16 @@ def read_one_of(choices: list[JsonObject], draft: Draft) -> Proposal:
     return read_message(choices[0], draft)
 
 
+def _has_legacy_call(message: JsonObject) -> bool:
+    return is_filled(message.get("function_call"))
+
+
 def read_message(message: JsonObject, draft: Draft) -> Proposal:
+    foreign.check_message(message, _MESSAGE_FIELDS)
     entries = as_list(message.get("tool_calls"), "tool_calls")
     rest = message.copy()
     rest.pop("parsed", None)
-    if not entries and message.get("function_call"):
+    if not entries and _has_legacy_call(message):
         # The legacy form has no ID to answer, so it goes back as the tool call that replaced it.
         entries = [{"function": rest.pop("function_call")}]
     if rest.get("tool_calls") is not None:
@@ -59,26 +82,37 @@ def read_message(message: JsonObject, draft: Draft) -> Proposal:
     content = output.get("content")
     if type(content) is list and any(_is_type(part, "tool_use") for part in content):
         raise refusals.ambiguous("the message holds calls in two formats")
+    if isinstance(content, list | dict):
+        for part in content if isinstance(content, list) else [content]:
+            foreign.check_part(part)
     if entries:
         output["tool_calls"] = [_read_call(as_object(entry, "a tool call"), draft) for entry in entries]
     return draft.finish("chat", [output], _text(content) or _text(output.get("refusal")))
 
 
 def _read_call(entry: JsonObject, draft: Draft) -> JsonObject:
-    kind = as_text(entry.get("type"), "a call's type") or ("custom" if entry.get("custom") else "function")
-    if kind == "custom":
-        custom = as_object(entry.get("custom"), "a custom tool call")
-        output = draft.copy({**entry, "type": kind})
-        draft.custom_call(output, "id", custom.get("name"), custom.get("input"))
-        return output
-    function = without(as_object(entry.get("function"), "a call's function"), "parsed_arguments")
-    if kind != "function":
-        # Passing over a call that is ours would look like a final answer. Moonshot names its hosted tools this way.
-        if (function.get("name") or entry.get("custom")) and kind != "builtin_function":
+    kind = as_text(entry.get("type"), "a call's type") or ("custom" if is_filled(entry.get("custom")) else "function")
+    if "function" not in entry and "custom" not in entry:
+        foreign.check_part(entry)
+        if entry.get("name"):
+            raise foreign.unread_call(entry)
+    body = without(as_object(entry.get("custom" if kind == "custom" else "function"), "a call"), "parsed_arguments")
+    if kind not in ("function", "custom"):
+        # It may be a call of ours under a wrong type. Moonshot names its own tools this way.
+        if (body.get("name") or is_filled(entry.get("custom"))) and kind != "builtin_function":
             raise refusals.ambiguous(f"a tool call names a tool, but its type is {refusals.label(kind)}")
-        return draft.copy(entry)  # hosted: the provider runs it
-    output = draft.copy({**entry, "type": kind, "function": {**function, "arguments": None}})
-    output["function"]["arguments"] = draft.text_call(output, "id", function.get("name"), function.get("arguments"))
+        output = draft.copy(entry)
+        draft.leave(output)  # Chat wants a `tool` message for every entry
+    elif ownership.qualifiers(entry) or ownership.qualifiers(body):
+        output = draft.copy({**entry, "type": kind, kind: body})
+        draft.others_call(output, "id", body.get("name"))
+        draft.leave(output)
+    elif kind == "custom":
+        output = draft.copy({**entry, "type": kind})
+        draft.custom_call(output, "id", body.get("name"), body.get("input"))
+    else:
+        output = draft.copy({**entry, "type": kind, "function": {**body, "arguments": None}})
+        output["function"]["arguments"] = draft.text_call(output, "id", body.get("name"), body.get("arguments"))
     return output
 
 

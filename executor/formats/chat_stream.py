@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from executor.calls import JsonObject, Limits
-from executor.formats import chat, refusals
+from executor.formats import chat, foreign, ownership, refusals
 from executor.formats.proposal import Draft, Proposal
 from executor.formats.shapes import as_id, as_index, as_list, as_object, join
 from executor.formats.stream import Stream, in_order
@@ -86,6 +86,7 @@ class _Choice:
                 if not delta.get("tool_calls"):
                     self._add_entry({"index": 0, "function": value}, [])
             elif isinstance(value, list):
+                foreign.check_envelope({key: value})
                 self._lists.setdefault(key, []).extend(self._stream.keep(value))
             elif key in _TEXT_FIELDS:
                 self._texts.setdefault(key, []).append(self._stream.fragment(value))
@@ -96,12 +97,13 @@ class _Choice:
 
     def _add_entry(self, entry: JsonObject, listed: list[_Call]) -> None:
         stream = self._stream
-        custom = entry.get("custom")
+        custom = entry.get("custom") if chat.is_filled(entry.get("custom")) else None
         body = as_object(custom or entry.get("function"), "a call's function")
         index, call_id = as_index(entry.get("index")), as_id(entry.get("id"))
         name, piece = stream.fragment(body.get("name")), body.get("input" if custom else "arguments")
         has_piece = piece is not None and piece != ""
         extra = {key: entry[key] for key in entry.keys() - _CALL_FIELDS if entry[key] is not None}
+        extra |= ownership.qualifiers(body)
         if not (call_id or name or has_piece or extra):
             return
         call = self._owner(index, call_id, name, has_piece)
@@ -205,7 +207,9 @@ class ChatStream(Stream):
             delta = as_object(choice.get("delta"), "a delta")
             if not delta and not state.calls:
                 # A few servers put the calls only in a whole message in the last chunk.
-                delta = {"tool_calls": as_object(choice.get("message"), "a message").get("tool_calls")}
+                message = as_object(choice.get("message"), "a message")
+                foreign.check_envelope(choice | message, ("tool_calls", "function_call") if message else ())
+                delta = {key: message.get(key) for key in ("tool_calls", "function_call")}
             self._check_same_response(event.get("id"), delta)
             text = state.add(delta)
             if index == 0:

@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from executor.calls import JsonObject, Limits
 from executor.errors import InvalidRequest, InvalidResponse
-from executor.formats import refusals
+from executor.formats import foreign, ownership, refusals
 from executor.formats.decoding import encode
 from executor.formats.proposal import Draft
-from executor.formats.responses import argument_field
+from executor.formats.responses import argument_field, is_unfinished
 from executor.formats.shapes import as_id, as_list, as_object, as_text
 
 __all__ = ["definitions", "transcript"]
@@ -41,6 +41,12 @@ def transcript(items: str | Iterable[Any], *, to: Route, drop: Collection[str] =
             converter.add(item)
     except InvalidResponse as error:
         raise _unreadable(error) from None
+    if converter.not_to_run:
+        raise InvalidRequest(
+            f"A call with no answer would lose its {next(iter(converter.not_to_run.values()))!r} in {to}, "
+            "and could then be run as an ordinary call. Answer it or remove it first.",
+            code="no_equivalent",
+        )
     return [message for group in converter.groups for message in group]
 
 
@@ -60,6 +66,8 @@ def _plain(items: Iterable[Any]) -> list[JsonObject]:
 
 
 def _unreadable(error: InvalidResponse) -> InvalidRequest:
+    if error.code == "unknown_format":
+        return InvalidRequest(f"{error.message.partition('. ')[0]}. Only Responses and Chat are converted.")
     return InvalidRequest(f"Cannot convert: {error.message.partition(': ')[2].partition('. ')[0] or 'too deep'}.")
 
 
@@ -67,10 +75,20 @@ def _json_text(arguments: Any) -> str:
     return arguments if isinstance(arguments, str) else encode({} if arguments is None else arguments)
 
 
+def _without_defaults(item: JsonObject) -> JsonObject:
+    """Chat has only direct calls to plain functions, so a field that says just that loses nothing."""
+    return item | {"namespace": ownership.qualifiers(item).get("namespace"), "caller": ownership.program(item)}
+
+
 class _Converter:
     def __init__(self, to: str, drop: set[str]) -> None:
         self._to, self._drop = to, drop
         self.groups: list[list[JsonObject]] = []
+        self.not_to_run: dict[str, str] = {}  # for each such call that has no result yet, the field that says so
+
+    def guard(self, call_id: Any, marks: Iterable[str]) -> None:
+        for mark in marks:
+            self.not_to_run[as_id(call_id)] = refusals.label(mark)
 
     def refuse(self, what: object) -> None:
         name = refusals.label(what)
@@ -104,10 +122,13 @@ class _ToChat(_Converter):
     def add(self, item: JsonObject) -> None:
         kind = item.get("type") or ("message" if "role" in item else "item_reference")
         if key := argument_field(item):
-            self._add_call(self.take(item, "call_id", "name", key), key)
+            foreign.check_item(item)
+            self.guard(item.get("call_id"), ["status"] if is_unfinished(item) else ownership.qualifiers(item))
+            self._add_call(self.take(_without_defaults(item), "call_id", "name", key), key)
         elif kind in ("function_call_output", "custom_tool_call_output"):
-            self.take(item, "call_id", "output", "name")
+            self.take(_without_defaults(item), "call_id", "output", "name")
             call_id = as_id(item.get("call_id"))
+            self.not_to_run.pop(call_id, None)
             content = self._content(item.get("output"), media=False) or ""
             result = {"role": "tool", "tool_call_id": call_id, "content": content}
             # Chat wants a result straight after the message that asked for it.
@@ -192,6 +213,7 @@ class _ToResponses(_Converter):
         if role == "tool":
             self.take(message, "role", "tool_call_id", "content", "name")
             call_id = as_id(message.get("tool_call_id"))
+            self.not_to_run.pop(call_id, None)
             kind = self._kind_of.get(call_id, "function_call")
             output = self._content(message.get("content"))
             self.groups.append([{"type": f"{kind}_output", "call_id": call_id, "output": output}])
@@ -213,7 +235,9 @@ class _ToResponses(_Converter):
             self.refuse(kind)
             return
         key = "arguments" if kind == "function" else "input"
-        body = self.take(as_object(self.take(call, kind).get(kind), "a tool call"), "name", key)
+        given = as_object(self.take(call, kind).get(kind), "a tool call")
+        self.guard(call.get("id"), ownership.qualifiers(call) | ownership.qualifiers(given))
+        body = self.take(given, "name", key)
         text = _json_text(body.get(key)) if kind == "function" else body.get(key, "")
         call_id = as_id(call.get("id"))
         self._kind_of[call_id] = "function_call" if kind == "function" else "custom_tool_call"

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from executor.calls import Answer, JsonObject, Limits, ProposedCall, ToolSpec
-from executor.formats import refusals, strict
+from executor.formats import foreign, ownership, refusals, strict
 from executor.formats.partial_arguments import assemble
 from executor.formats.proposal import Draft, Proposal
 from executor.formats.shapes import as_id, as_index, as_list, as_object, as_text, join
@@ -50,7 +50,10 @@ def _candidates(response: JsonObject) -> list[JsonObject]:
     feedback = response.get("promptFeedback") or response.get("prompt_feedback")
     if feedback and (reason := _wire(feedback, "promptFeedback").get("blockReason")):
         refusals.check_ending("blockReason", getattr(reason, "value", reason), ())
-    return [_wire(candidate, "a candidate") for candidate in as_list(response.get("candidates"), "candidates")]
+    candidates = [_wire(candidate, "a candidate") for candidate in as_list(response.get("candidates"), "candidates")]
+    for candidate in candidates:
+        foreign.check_envelope(candidate)
+    return candidates
 
 
 def _check_ending(candidate: JsonObject) -> None:
@@ -59,7 +62,9 @@ def _check_ending(candidate: JsonObject) -> None:
 
 
 def _parts(content: Any) -> list[JsonObject]:
-    return [_part(part) for part in as_list(as_object(content, "a content").get("parts"), "parts")]
+    fields = as_object(content, "a content")
+    foreign.check_message(fields, ("role", "parts"))
+    return [_part(part) for part in as_list(fields.get("parts"), "parts")]
 
 
 def read(response: JsonObject, draft: Draft) -> Proposal:
@@ -77,14 +82,14 @@ def read_content(content: JsonObject, draft: Draft) -> Proposal:
 def _read_one_of(candidates: list[list[JsonObject]], draft: Draft) -> Proposal:
     if not candidates:
         raise refusals.incomplete("it holds no candidate")
-    with_calls = [parts for parts in candidates if any("functionCall" in part for part in parts)]
+    with_calls = [parts for parts in candidates if any(map(ownership.part_asks_application, parts))]
     if len(with_calls) > 1:
         raise refusals.ambiguous("several candidates hold calls")
     output = []
     texts = []
     for part in _whole_calls((with_calls or candidates)[0]):
         if (call := part.get("functionCall")) is None:
-            output.append(draft.copy(part))
+            output.append(_read_other(part, draft))
             if not part.get("thought"):
                 texts.append(as_text(part.get("text"), "a part's text"))
             continue
@@ -92,10 +97,28 @@ def _read_one_of(candidates: list[list[JsonObject]], draft: Draft) -> Proposal:
         kept = output[-1]["functionCall"]
         # Gemini pairs results with calls by order, and is sent no ID that it did not give.
         holder = kept if as_id(call.get("id")).strip() else {}
-        kept["args"] = draft.object_call(holder, "id", call.get("name"), call.get("args"))
+        if ownership.qualifiers(call):
+            kept["args"] = draft.others_arguments(call.get("args"))
+            draft.others_call(holder, "id", call.get("name"))
+            draft.leave(output[-1])
+        else:
+            kept["args"] = draft.object_call(holder, "id", call.get("name"), call.get("args"))
         if "args" not in call:
             del kept["args"]
     return draft.finish("gemini", [{"role": "model", "parts": output}] if output else [], "".join(texts))
+
+
+def _read_other(part: JsonObject, draft: Draft) -> JsonObject:
+    kept = draft.copy(part)
+    if isinstance(hosted := kept.get("toolCall"), dict):
+        foreign.check_envelope(hosted)  # the Live API has the application's calls there
+    if unknown := {key: kept[key] for key in kept if key not in ownership.GEMINI_PROVIDER}:
+        foreign.check_envelope(unknown)
+        if ownership.part_asks_application(unknown):
+            draft.leave(kept)
+        else:
+            foreign.check_part(unknown)
+    return kept
 
 
 def _whole_calls(parts: list[JsonObject]) -> list[JsonObject]:
@@ -119,6 +142,7 @@ def _whole_calls(parts: list[JsonObject]) -> list[JsonObject]:
             if key in joined and not (isinstance(value, str) and value == joined[key]):
                 raise refusals.ambiguous("a call starts before the one before it has ended")
             joined[key] = value
+        joined |= ownership.qualifiers(call)
         opened |= {key: value for key, value in part.items() if key not in opened}
         pieces += [_wire(piece, "partialArgs") for piece in as_list(call.get("partialArgs"), "partialArgs")]
         if not call.get("willContinue"):

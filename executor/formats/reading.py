@@ -6,7 +6,7 @@ from typing import Any
 
 from executor.calls import JsonObject, Limits
 from executor.errors import InvalidResponse
-from executor.formats import anthropic, chat, gemini, refusals, responses
+from executor.formats import anthropic, chat, foreign, gemini, ownership, refusals, responses
 from executor.formats.chat_stream import ChatStream
 from executor.formats.decoding import decode, join_pieces
 from executor.formats.proposal import Draft, Proposal
@@ -20,12 +20,14 @@ _GEMINI_RESPONSE = {"candidates", "promptFeedback", "prompt_feedback"}
 _GEMINI_PART = {"functionCall", "function_call", "text", "thoughtSignature", "thought_signature"}
 _GEMINI_PART |= {"executableCode", "executable_code", "inlineData", "inline_data"}
 _ANTHROPIC_EVENTS = ("message_start", "message_delta", "message_stop", "content_block_")
-_ANTHROPIC_BLOCKS = ("tool_use", "text", "thinking", "redacted_thinking", "server_tool_use", "mcp_tool_use")
+_ANTHROPIC_BLOCKS = (ownership.ANTHROPIC_PROVIDER | {"tool_use"}) - ownership.RESPONSES_PROVIDER
+_RESPONSES_ITEMS = (ownership.RESPONSES_PROVIDER | ownership.RESPONSES_APPLICATION) - ownership.ANTHROPIC_PROVIDER
 
 
 def parse(response: Any, limits: Limits = _DEFAULT_LIMITS, *, salt: str = "") -> Proposal:
     """Read a whole response, a bare message or a stream. Calls that lack an ID get one made from `salt`."""
     if type(response) is dict or is_object(response):
+        foreign.check_object(response)
         return _read_object(as_object(response, "the response"), limits, salt)
     if isinstance(response, Proposal):
         return response
@@ -115,6 +117,8 @@ class Accumulator:
         self._spend(4)  # so that an endless stream of empty events is refused too
         kind = _stream_kind(event)
         if kind is None and self._stream is None:
+            foreign.check_object(value)
+            foreign.check_format(event)
             self._spend(60)  # it is kept whole
             self._others.append(event)
             if "type" not in event or event["type"] == "error":  # a hosted tool's item may report its own error
@@ -185,6 +189,7 @@ def _stream_kind(event: JsonObject) -> type[Stream] | None:
 
 def _read_object(body: JsonObject, limits: Limits, salt: str) -> Proposal:
     refusals.check_no_error(body)
+    foreign.check_format(body)
     draft = Draft(limits, salt)
     if "choices" in body:
         if "output" in body and body["output"] and isinstance(body["output"], list):
@@ -209,6 +214,8 @@ def _read_object(body: JsonObject, limits: Limits, salt: str) -> Proposal:
 def _read_choice(choice: JsonObject, draft: Draft) -> Proposal:
     if "content" in choice:  # a candidate, as the Gemini SDK dumps it
         return gemini.read({"candidates": [choice]}, draft)
+    if "finish_reason" not in choice or "message" not in choice:
+        foreign.check_message(choice, ("message", "delta"))
     if "finish_reason" not in choice:
         raise refusals.unknown_format("an object of this shape")
     return chat.read({"choices": [choice]}, draft)
@@ -236,14 +243,13 @@ def _item_format(item: JsonObject) -> str | None:
     kind = item.get("type")
     if "function" in item or (kind == "custom" and "custom" in item):
         return "chat"
-    if kind == "tool_call":  # LangChain's, and no hosted tool's
-        return None
     if kind is None:
         return None if _GEMINI_PART.isdisjoint(item) else "gemini"
+    if not isinstance(kind, str):
+        return None
     if kind in _ANTHROPIC_BLOCKS:
         return "anthropic"
-    is_output = kind in ("message", "reasoning", "mcp_list_tools") or (isinstance(kind, str) and kind.endswith("_call"))
-    return "responses" if is_output else None
+    return "responses" if kind in _RESPONSES_ITEMS or kind.endswith(("_call", "_request")) else None
 
 
 def _read_items(items: list[JsonObject], draft: Draft) -> Proposal:
@@ -251,8 +257,12 @@ def _read_items(items: list[JsonObject], draft: Draft) -> Proposal:
         raise refusals.incomplete("it is empty, or is a stream that was already read")
     if any(_is_answer(item) for item in items):
         raise refusals.unknown_format("a transcript or a tool's result")
+    for item in items:
+        foreign.check_item(item)
     formats = {_item_format(item) for item in items} - {None}
     if not formats:
+        for item in items:
+            foreign.check_envelope(item)
         raise refusals.unknown_format("an object of this shape")
     if len(formats) > 1:
         raise refusals.ambiguous("it holds items of two formats")
@@ -267,4 +277,5 @@ def _read_items(items: list[JsonObject], draft: Draft) -> Proposal:
 
 def _is_answer(item: JsonObject) -> bool:
     """Whether the application wrote this. Reading a transcript as a response would propose its old calls again."""
-    return item.get("role") not in (None, "assistant") or is_result(item)
+    has_other_role = item.get("role") not in (None, "assistant") and item.get("type") != "additional_tools"
+    return has_other_role or is_result(item)

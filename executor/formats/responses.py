@@ -1,11 +1,12 @@
 """OpenAI Responses."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from executor.calls import Answer, JsonObject, Limits, ProposedCall, ToolSpec
-from executor.formats import arguments, refusals, strict
+from executor.formats import arguments, foreign, ownership, refusals, strict
 from executor.formats.decoding import encode
 from executor.formats.proposal import Draft, Proposal
 from executor.formats.shapes import as_id, as_index, as_list, as_object, as_text, join, without
@@ -15,7 +16,7 @@ _X_SEARCH = ("x_keyword_search", "x_semantic_search", "x_user_search", "x_thread
 
 
 def argument_field(item: JsonObject) -> str | None:
-    """Where a call that is ours to run keeps its arguments; None for any other item."""
+    """Where a call of the kinds that we run keeps its arguments; None for any other item."""
     kind = item.get("type")
     if kind == "function_call":
         return "arguments"
@@ -23,6 +24,14 @@ def argument_field(item: JsonObject) -> str | None:
         return None
     # xAI reports its hosted X search in this shape.
     return None if as_id(item.get("call_id")).startswith("xs_call") or item.get("name") in _X_SEARCH else "input"
+
+
+def is_unfinished(call: JsonObject) -> bool:
+    """A hosted program's call stays `in_progress` until it is answered, though its arguments are whole."""
+    status = call.get("status")
+    if status == "in_progress" and ownership.program(call) and (call.get("arguments") or call.get("input")):
+        return False
+    return status is not None and not (isinstance(status, str) and status.lower() == "completed")
 
 
 def _check_status(response: JsonObject) -> None:
@@ -36,32 +45,64 @@ def _check_status(response: JsonObject) -> None:
 def read(response: JsonObject, draft: Draft) -> Proposal:
     _check_status(response)
     draft.identify(response.get("id"))
+    foreign.check_envelope(response)
     return read_items(as_list(response.get("output"), "output"), draft)
 
 
-def read_items(items: Sequence[Any], draft: Draft) -> Proposal:
+def read_items(entries: Sequence[Any], draft: Draft) -> Proposal:
+    items = [as_object(entry, "an output item") for entry in entries]
+    # A call whose answer follows it in the same output has been run by the provider.
+    answers = {ownership.answered_id(item): place for place, item in enumerate(items) if ownership.is_answer(item)}
+    answers.pop("", None)
     output = []
     texts: list[str] = []
-    for entry in items:
-        item = as_object(entry, "an output item")
+    for place, item in enumerate(items):
         key = argument_field(item)
-        if (status := item.get("status")) not in ("completed", None) and (key or status == "incomplete"):
-            refusals.check_ending("output item's status", status, ("completed",))
-        if key == "arguments":
-            kept = draft.copy({**without(item, "parsed_arguments"), key: None})
-            kept[key] = draft.text_call(kept, "call_id", item.get("name"), item.get(key))
-        elif item.get("type") == "message" and not isinstance(item.get("content"), str):
-            parts = [without(as_object(part, "a part"), "parsed") for part in as_list(item.get("content"), "content")]
-            kept = draft.copy({**item, "content": parts})
-            texts += [as_text(part.get("text") or part.get("refusal"), "a message's text") for part in parts]
+        is_answered = bool(answers) and answers.get(ownership.item_id(item), -1) > place
+        if is_unfinished(item) if key else item.get("status") == "incomplete":
+            refusals.check_ending("output item's status", item.get("status"), ())
+        if key:
+            kept = _read_call(item, key, is_answered, draft)
+        elif item.get("type") == "message":
+            kept = _read_message(item, texts, draft)
         else:
             kept = draft.copy(item)
-            if key:
-                draft.custom_call(kept, "call_id", item.get("name"), item.get(key))
-            elif item.get("type") == "message":
-                texts.append(kept["content"])
+            if not kept.get("type") or foreign.is_call_type(kept["type"]):
+                foreign.check_part(kept)
+            if not is_answered and ownership.asks_application(kept):
+                draft.leave(kept)
         output.append(kept)
-    return draft.finish("responses", output, "".join(texts))
+    proposal = draft.finish("responses", output, "".join(texts))
+    proposal.paused = bool(output) and output[-1].get("type") == "program_output"  # the model has yet to see it
+    return proposal
+
+
+def _read_call(item: JsonObject, key: str, is_answered: bool, draft: Draft) -> JsonObject:
+    if is_answered or ownership.qualifiers(item):
+        kept = draft.copy(without(item, "parsed_arguments"))
+        draft.others_call(kept, "call_id", item.get("name"), is_answered=is_answered)
+        if not is_answered:
+            draft.leave(kept)
+    elif key == "arguments":
+        kept = draft.copy({**without(item, "parsed_arguments"), key: None})
+        kept[key] = draft.text_call(kept, "call_id", item.get("name"), item.get(key))
+    else:
+        kept = draft.copy(item)
+        draft.custom_call(kept, "call_id", item.get("name"), item.get(key))
+    return kept
+
+
+def _read_message(item: JsonObject, texts: list[str], draft: Draft) -> JsonObject:
+    foreign.check_message(item, ("content",))
+    if isinstance(item.get("content"), str):
+        texts.append(item["content"])
+        return draft.copy(item)
+    parts = [without(as_object(part, "a part"), "parsed") for part in as_list(item.get("content"), "content")]
+    for part in parts:
+        if part.get("type") != "output_text":
+            foreign.check_part(part)
+        texts.append(as_text(part.get("text") or part.get("refusal"), "a message's text"))
+    return draft.copy({**item, "content": parts})
 
 
 @dataclass(slots=True)
@@ -143,6 +184,8 @@ class ResponsesStream(Stream):
                 self._open_calls.append(item)
         if key and not arguments.is_empty(item.body.get(key)) and arguments.is_empty(body.get(key)):
             body = {**body, key: item.body[key]}
+        if key:
+            body = _with_marks(body, item.body)
         if done or not item.done:
             item.body, item.done = body, done
         if done and key:
@@ -153,15 +196,19 @@ class ResponsesStream(Stream):
         if self._final is None:
             raise refusals.incomplete("the stream stops before response.completed")
         draft.identify(self._final.get("id"))
-        proposal = read_items(self._output(self._final), draft)
+        foreign.check_envelope(self._final)
+        final = [as_object(item, "an output item") for item in as_list(self._final.get("output"), "output")]
+        output = self._output(final.copy())
+        if _loses_requests(final, output) or _loses_requests([item.body for item in self._items], output):
+            raise refusals.ambiguous("the stream and its final response hold different calls")
+        proposal = read_items(output, draft)
         if self._has_strays and not (proposal.calls and all(call.arguments != {} for call in proposal.calls)):
             raise refusals.ambiguous("the stream has fragments of arguments that fit no call")
         return proposal
 
-    def _output(self, response: JsonObject) -> list[JsonObject]:
+    def _output(self, final: list[JsonObject]) -> list[JsonObject]:
         items = in_order(self._items)
         calls = [item for item in items if argument_field(item.body)]
-        final = [as_object(item, "an output item") for item in as_list(response.get("output"), "output")]
         places = [place for place, item in enumerate(final) if argument_field(item)]
         if not final or (calls and not places):
             if not all(call.done for call in calls):
@@ -175,6 +222,20 @@ class ResponsesStream(Stream):
             places.remove(place := (same_id or named)[0])
             final[place] = _settled(call, final[place])
         return final
+
+
+def _loses_requests(said: list[JsonObject], output: list[JsonObject]) -> bool:
+    """Whether `output` lacks an item that the application would have had to answer."""
+    asked = Counter(item["type"] for item in said if ownership.asks_application(item))
+    return bool(asked and asked - Counter(str(item.get("type")) for item in output))
+
+
+def _with_marks(call: JsonObject, earlier: JsonObject) -> JsonObject:
+    """If any copy of a call says whose it is or who made it, that holds."""
+    marks = ownership.qualifiers(earlier)
+    if earlier.get("caller") and not call.get("caller"):
+        marks["caller"] = earlier["caller"]
+    return call | marks if marks else call
 
 
 def _continues(item: _Item, index: int | None, body: JsonObject, done: bool) -> bool:
@@ -193,6 +254,7 @@ def _settled(item: _Item, last: JsonObject) -> JsonObject:
     """`last`, with the arguments on which every copy in the stream agrees."""
     if not (key := argument_field(item.body)):
         return last
+    last = _with_marks(last, item.body)
     copies = [last.get(key), item.body.get(key) if item.done else None, item.whole, join(item.fragments)]
     given = [copy for copy in copies if not arguments.is_empty(copy)]
     if not all(copy is given[0] or arguments.agree(given[0], copy) for copy in given[1:]):
@@ -202,7 +264,11 @@ def _settled(item: _Item, last: JsonObject) -> JsonObject:
 
 def result(answer: Answer) -> JsonObject:
     kind = "custom_tool_call_output" if answer.call.custom else "function_call_output"
-    return {"type": kind, "call_id": answer.call.call_id, "output": answer.content}
+    return {"type": kind, "call_id": answer.call.call_id, "output": answer.content} | _caller(answer.call)
+
+
+def _caller(call: ProposedCall) -> JsonObject:
+    return {"caller": dict(call.caller)} if call.caller else {}
 
 
 def group(results: Sequence[JsonObject]) -> Sequence[JsonObject]:
@@ -210,7 +276,7 @@ def group(results: Sequence[JsonObject]) -> Sequence[JsonObject]:
 
 
 def rebuild(calls: Sequence[ProposedCall]) -> list[JsonObject]:
-    return [{"call_id": call.call_id, "name": call.name, **_call_body(call)} for call in calls]
+    return [{"call_id": call.call_id, "name": call.name, **_call_body(call), **_caller(call)} for call in calls]
 
 
 def _call_body(call: ProposedCall) -> JsonObject:

@@ -1,16 +1,20 @@
 """Where a conversation stands, told from its transcript alone and the same in every format."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import groupby, takewhile
 from typing import Any
 
 from executor.calls import JsonObject
+from executor.formats import ownership, writing
+from executor.formats.proposal import Proposal
 from executor.formats.shapes import as_object, is_object
 
 _RESULT_TYPES = ("function_call_output", "custom_tool_call_output", "tool_result")
 
 
 def is_result(item: JsonObject) -> bool:
+    """Whether this has the shape of the answers that we write."""
     return bool(
         item.get("role") == "tool"
         or item.get("type") in _RESULT_TYPES
@@ -20,26 +24,87 @@ def is_result(item: JsonObject) -> bool:
 
 
 def answered_turns(messages: Sequence[Any]) -> int:
-    """How many of the model's responses have had their calls answered."""
+    """How many of the model's responses have had their calls answered. It is part of a call's key."""
     return sum(is_answer for is_answer, _ in groupby(messages, _holds_results))
 
 
-def unanswered(messages: Sequence[Any]) -> list[JsonObject]:
-    """The model's own output at the end of the transcript, if it ends with that."""
-    tail = list(takewhile(_is_output, map(_view, reversed(messages))))[::-1]
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """The model's output at the end of a transcript, and the answers that it has had so far."""
+
+    output: list[JsonObject]
+    answers: list[JsonObject]
+    end: int  # where the output ends, and the messages that hold the answers begin
+
+    def has_results(self, proposal: Proposal) -> bool:
+        """Whether our own calls have been answered. Their results are always written together."""
+        return any(map(is_result, self._spare(proposal)))
+
+    def unanswered(self, proposal: Proposal) -> list[JsonObject]:
+        """The items that are still the application's to answer."""
+        answered = set(map(ownership.answered_id, self.answers)) - {""}
+        if len(self._spare(proposal)) > len(proposal.calls):
+            answered.add("")  # an item with no ID can only be matched by counting
+        return [item for item in proposal.unanswered if answered.isdisjoint(_ids(item))]
+
+    def _spare(self, proposal: Proposal) -> list[JsonObject]:
+        theirs = set(map(ownership.item_id, proposal.unanswered)) - {""}
+        return [answer for answer in self.answers if ownership.answered_id(answer) not in theirs]
+
+
+def ending(messages: Sequence[Any]) -> Ending:
+    replies = list(takewhile(bool, map(_answers, reversed(messages))))[::-1]
+    end = len(messages) - len(replies)
+    tail = list(takewhile(_is_output, map(_view, reversed(messages[:end]))))[::-1]
     # Responses has many items for one response, each with a type. The others have one message.
-    return [item for item in tail if "type" in item] if tail and "type" in tail[-1] else tail[-1:]
+    output = [item for item in tail if "type" in item] if tail and "type" in tail[-1] else tail[-1:]
+    return Ending(output, [answer for reply in replies for answer in reply], end)
+
+
+def regrouped(proposal: Proposal, replies: Sequence[Any]) -> list[Any]:
+    """Our answers and the application's, as one message where the provider wants that: in call order, then the rest."""
+    if proposal.format not in ("anthropic", "gemini") or len(replies) < 2:
+        return list(replies)
+    asked = [part for message in proposal.output for part in _parts(message)]
+    places = {ownership.item_id(part): place for place, part in enumerate(asked)}
+
+    def place(part: Any) -> int:
+        view = _view(part)
+        return places.get(ownership.answered_id(view), 0) if ownership.is_answer(view) else len(asked)
+
+    parts = [part for reply in map(_view, replies) for part in _parts(reply) or [reply]]
+    return writing.messages(proposal.format, [], sorted(parts, key=place))
+
+
+def _ids(item: JsonObject) -> list[Any]:
+    """The answer to a local shell call has only an `id`, and applications fill it from either of the call's."""
+    return [ownership.item_id(item), *([str(item["id"])] if item.get("id") else [])]
 
 
 def _view(entry: Any) -> JsonObject:
     return as_object(entry, "a message") if is_object(entry) else {"role": "user"}  # Gemini takes bare text
 
 
+def _parts(message: JsonObject) -> list[Any]:
+    parts = message.get("content") or message.get("parts")
+    return parts if isinstance(parts, list) else []
+
+
 def _is_output(item: JsonObject) -> bool:
-    return item.get("role") in ("assistant", "model") or ("type" in item and "role" not in item and not is_result(item))
+    if item.get("role") in ("assistant", "model") or item.get("type") == "additional_tools":
+        return True
+    return "type" in item and "role" not in item and not is_result(item)
+
+
+def _answers(entry: Any) -> list[JsonObject]:
+    message = _view(entry)
+    if message.get("role") in ("assistant", "model"):
+        return []  # a hosted tool's result is part of the model's output
+    if ownership.is_answer(message):
+        return [message]
+    return list(filter(ownership.is_answer, map(_view, _parts(message))))
 
 
 def _holds_results(entry: Any) -> bool:
     message = _view(entry)
-    parts = message.get("content") or message.get("parts")
-    return is_result(message) or (isinstance(parts, list) and any(is_result(_view(part)) for part in parts))
+    return is_result(message) or any(is_result(_view(part)) for part in _parts(message))

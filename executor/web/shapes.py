@@ -94,6 +94,7 @@ class Turn(BaseModel):
     messages: list[JsonObject] = Field(description="Append to the transcript: the model's output, then `results`")
     results: list[JsonObject] = Field(description="The answers, in the format that the response came in")
     outcomes: list[Outcome] = Field(description="One for each call, in the order proposed")
+    unanswered: list[JsonObject] = Field(description="Items of the model's output that you must answer yourself")
 
 
 class CallPage(BaseModel):

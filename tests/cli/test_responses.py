@@ -9,6 +9,7 @@ import pytest
 
 from executor.errors import DatabaseUnavailable
 from executor.testing import propose
+from tests.formats.wire import SHELL
 from tests.support.proposals import chat
 from tests.support.servers import wait_until
 
@@ -22,7 +23,7 @@ def test_run_pays_once_and_prints_nothing_but_json(allowed, cli, payments, forma
         cli("run", "response.json", "-A", "shop", "--request-id", "r", "--principal", "bot", "--json") for _ in "12"
     )
     assert (first.code, again.code, payments()) == (0, 0, ["A"])
-    assert list(first.json) == ["results", "outcomes"]
+    assert list(first.json) == ["results", "outcomes", "unanswered"]
     assert "call_7" in json.dumps(first.json["results"]) and again.json["results"] == first.json["results"]
     assert [ran.json["outcomes"][0]["replayed"] for ran in (first, again)] == [False, True]
     assert first.err.count("chatter") == 3
@@ -164,3 +165,16 @@ def test_a_call_that_an_older_process_rejected_advises_a_restart(allowed, send):
     with open("shop.py", "a") as file:
         file.write("@app.tool(effect='read')\ndef new() -> None:\n    'Added since.'\n")
     assert "Restart any older worker" in send("run", ("new", {})).err
+
+
+def test_an_item_for_the_application_is_printed_and_sets_the_exit_code(allowed, cli, payments):
+    response = propose(PAY)
+    response["output"].append(SHELL)
+    Path("mixed.json").write_text(json.dumps(response))
+    Path("alone.json").write_text(json.dumps([SHELL]))
+    names = ("-A", "shop", "--request-id", "r", "--principal", "bot")
+    assert cli("parse", "mixed.json").json[1] == {"call_id": "s", "name": "shell_call", "unanswered": SHELL}
+    for command in ("run", "submit"):
+        mixed, alone = cli(command, "mixed.json", *names, "--json"), cli(command, "alone.json", *names)
+        assert (mixed.code, mixed.json["unanswered"], payments()) == (6, [SHELL], ["A"])
+        assert (alone.code, alone.out.split()) == (6, ["unanswered", "shell_call", "s"])

@@ -79,7 +79,7 @@ def test_a_chat_tool_that_was_not_strict_does_not_become_strict():
         (convert.definitions, {"type": "web_search"}, "chat", "web_search"),
         (convert.transcript, {"type": "web_search_call", "id": "w"}, "chat", "web_search_call"),
         (convert.transcript, {"type": "reasoning", "summary": []}, "chat", "reasoning"),
-        (convert.transcript, item("responses", *PAY) | {"namespace": "bank"}, "chat", "namespace"),
+        (convert.transcript, item("responses", *PAY) | {"async": True}, "chat", "async"),
         (convert.transcript, {"role": "assistant", "reasoning_content": "Hm."}, "responses", "reasoning"),
         (convert.transcript, {"role": "user", "content": [{"type": "input_audio"}]}, "responses", "input_audio"),
     ],

@@ -1,4 +1,5 @@
 import json
+from copy import deepcopy
 from decimal import Decimal
 
 from hypothesis import given, settings
@@ -6,7 +7,25 @@ from hypothesis import strategies as st
 
 from executor.errors import InvalidResponse
 from executor.formats import convert, parse
-from tests.formats.wire import FORMATS, LOOK, PAY, chunk, entry, framed, jsonl, read, refusal, sse, stream, whole
+from tests.formats.wire import (
+    FALLBACK,
+    FORMATS,
+    LOOK,
+    PAY,
+    SHELL,
+    chunk,
+    entry,
+    envelope,
+    framed,
+    jsonl,
+    ours,
+    read,
+    refusal,
+    sse,
+    stream,
+    theirs,
+    whole,
+)
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 texts = st.text(st.sampled_from('{}"\\ a\n\0é😀\u2028'), max_size=8)
@@ -97,7 +116,10 @@ def places(value):
 def test_any_one_field_of_the_wrong_type_raises_only_our_errors():
     outcomes = set()
     for format in FORMATS:
-        for response in (whole(format, PAY, LOOK, text="Hi"), stream(format, PAY, text="Hi", split=lambda t: [t])):
+        others = {"responses": [SHELL | {"environment": {}, "caller": {}}], "anthropic": [FALLBACK]}.get(format, [])
+        mixed = deepcopy(envelope(format, [ours(format, PAY), *others, theirs(format, LOOK)]))
+        streamed = stream(format, PAY, text="Hi", split=lambda t: [t])
+        for response in (whole(format, PAY, LOOK, text="Hi"), streamed, mixed):
             for holder, key in list(places(response)):
                 original = holder[key]
                 for holder[key] in (None, True, -1, 1.5, "", "x", [], [[]], [None], {}, {"x": {}}):

@@ -12,6 +12,10 @@ RECORDED = Path(__file__).parents[3] / "shared" / "wire" / "recorded"
 if not RECORDED.is_dir():
     pytest.skip("the recordings are not here", allow_module_level=True)
 EXPECTED = json.loads((RECORDED / "expected.json").read_text())
+MORE = RECORDED.with_name("more")
+MORE_EXPECTED = json.loads((MORE / "expected.json").read_text())
+NOT_READ = {"bedrock": "Converse", "interactions": "Interactions"}
+BUILT_IN = ("shell", "local_shell", "apply_patch")
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -39,3 +43,17 @@ def test_a_recording_cut_anywhere_never_gives_other_calls(name):
         except InvalidResponse:
             refused += 1
     assert refused
+
+
+@pytest.mark.parametrize("name", MORE_EXPECTED)
+def test_a_further_recording_is_read_left_to_the_application_or_refused_by_name(name):
+    body, expected = (MORE / name).read_bytes(), MORE_EXPECTED[name]
+    if format := NOT_READ.get(name.split("/")[0]):
+        with pytest.raises(InvalidResponse, match=format):
+            parse(body)
+    elif expected and expected[0]["name"] in BUILT_IN:
+        proposal = parse(body)
+        assert not proposal.calls
+        assert [item["call_id"] for item in proposal.unanswered] == [call["call_id"] for call in expected]
+    else:
+        assert describe(parse(body)) == expected

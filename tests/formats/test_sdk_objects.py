@@ -11,7 +11,21 @@ from google.genai import types
 
 from executor.calls import Answer, ToolSpec
 from executor.formats import Accumulator, aparse, definitions, messages, parse, rebuild, results
-from tests.formats.wire import LOOK, PAY, read, refusal, sse, stream, whole
+from tests.formats.wire import (
+    FALLBACK,
+    LOOK,
+    PAY,
+    block_events,
+    call_events,
+    framed,
+    ours,
+    read,
+    refusal,
+    sse,
+    stream,
+    theirs,
+    whole,
+)
 
 REQUESTS = {
     "responses": {"model": "m", "input": "Hi"},
@@ -85,6 +99,20 @@ def test_bare_sdk_messages_and_full_dumps_are_read(format):
         bare += [{"role": "assistant", "content": response.content}] if format == "anthropic" else []
     for form in (*bare, response.model_dump(), response.to_json()):
         assert parse(form).calls == expected(format).calls
+
+
+def test_the_anthropic_beta_client_shows_whose_each_call_is():
+    *cut, stop = call_events("anthropic", 1, ("cut", "pay", '{"n":8}'))
+    other = theirs("anthropic", LOOK)
+    events = [*call_events("anthropic", 0, ("declined", "pay", '{"n":9}')), *cut, stop | {"incomplete": True}]
+    events += [*block_events(1, FALLBACK, []), *call_events("anthropic", 2, PAY), *block_events(3, other, [])]
+    api, request = endpoint("anthropic", framed("anthropic", events))._client.beta.messages, REQUESTS["anthropic"]
+    with api.stream(**request) as helper:
+        final = helper.get_final_message()
+    for form in (api.create(**request, stream=True), api.stream(**request), final):
+        proposal = parse(form)
+        assert (read(proposal), proposal.unanswered) == ([("pay", {"n": 1})], [other])
+        assert proposal.output[0]["content"] == [FALLBACK, ours("anthropic", PAY), other]
 
 
 def test_gemini_objects_and_their_snake_case_dumps_read_as_the_wire_does():

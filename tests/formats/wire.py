@@ -11,6 +11,8 @@ FORMATS = ["responses", "chat", "anthropic", "gemini"]
 GOOD = {"responses": "completed", "chat": "tool_calls", "anthropic": "tool_use", "gemini": "STOP"}
 PAY = ("a", "pay", '{"n":1}')
 LOOK = ("b", "look", '{"n":2}')
+SHELL = {"type": "shell_call", "id": "sh_1", "call_id": "s", "status": "completed", "action": {"commands": ["ls"]}}
+FALLBACK = {"type": "fallback", "from": {"model": "one"}, "to": {"model": "two"}, "trigger": {"type": "refusal"}}
 
 
 def item(format, call_id, name, arguments):
@@ -21,6 +23,19 @@ def item(format, call_id, name, arguments):
         "anthropic": {"type": "tool_use", "id": call_id, "name": name, "input": arguments},
         "gemini": {"functionCall": {"id": call_id, "name": name, "args": arguments}},
     }[format]
+
+
+def ours(format, call):
+    call_id, name, text = call
+    return item(format, call_id, name, text if format in ("responses", "chat") else json.loads(text))
+
+
+def theirs(format, call):
+    """The same call, to someone else's tool of that name."""
+    plain = ours(format, call)
+    if format == "gemini":
+        return {"functionCall": plain["functionCall"] | {"namespace": "sandbox"}}
+    return plain | ({"toolset_name": "browser"} if format == "anthropic" else {"namespace": "sandbox"})
 
 
 def said(format, text):

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from executor import Client
+from tests.formats.wire import SHELL
 from tests.support.proposals import chat, responses
 from tests.web.service import outcome, problem, serving, submit
 
@@ -172,3 +173,11 @@ def test_a_stray_field_or_parameter_is_named_unless_it_could_be_a_secret(service
     assert "named wiat" in caller.post("/v1/turns", json={"response": {}, "wiat": 1}).json()["detail"]
     assert "under response" in caller.post("/v1/turns", json=chat(REFUND)).json()["detail"]
     assert "4242" not in caller.post("/v1/turns", json={"sk_live_4242": 1}).text
+
+
+def test_the_reply_lists_what_the_caller_must_answer(service, shop):
+    caller, response = service.client(), responses(REFUND)
+    assert submit(caller, ("refund", {"order": "B"})).json()["unanswered"] == []
+    response["output"].append(SHELL)
+    reply = caller.post("/v1/turns", json={"request_id": "mixed", "wait": 20, "response": response})
+    assert (reply.status_code, reply.json()["unanswered"], shop.effects) == (200, [SHELL], ["B", "A"])

@@ -75,7 +75,12 @@ def install(api: FastAPI, app: Client, gate: Gate) -> None:
             await waits.wait(request, turn, seconds)
             await gate.confirm(request)
         outcomes = [outcome.to_dict() for outcome in turn.outcomes]
-        answer = {"messages": turn.messages, "results": turn.results, "outcomes": outcomes}
+        answer = {
+            "messages": turn.messages,
+            "results": turn.results,
+            "outcomes": outcomes,
+            "unanswered": turn.unanswered,
+        }
         return reply(answer, 200 if turn.settled else 202)
 
 
