@@ -9,8 +9,8 @@ from executor.broker import Publisher, broker_kind
 from executor.calls import Status
 from executor.cli import loading
 from executor.cli.policy import known_tools
-from executor.errors import ExecutorError
-from executor.ledger import lookups, workers
+from executor.errors import DatabaseUnavailable, ExecutorError
+from executor.ledger import durability, lookups, workers
 from executor.ledger.tables import REVISION
 from executor.policy.doubts import doubts
 from executor.policy.patterns import matches
@@ -20,6 +20,7 @@ State = Literal["ok", "warning", "failed", "skipped"]
 _Findings = Iterator[tuple[State, str]]
 
 _BROKERS = {"pgmq": "PGMQ, in the ledger's database", "redis": "Redis", "rabbitmq": "RabbitMQ"}
+_STANDBY_SECONDS = 3
 
 
 class Finding(NamedTuple):
@@ -56,13 +57,19 @@ def examine(target: str | None, require_worker: bool) -> Iterator[Finding]:
 
 
 def _database(client: Client) -> _Findings:
-    settings = client.settings
-    with client.engine.database.connect(check_schema=False) as connection:
+    settings, database = client.settings, client.engine.database
+    with database.translating(), database.connect(check_schema=False) as connection:
         info = connection.info
         place = f"database {info.dbname} at {info.host}:{info.port}"
         if (settings.database_url or "").strip() == EMBEDDED:
             place = f"embedded in {wiring.embedded_folder(settings)}"
-        yield "ok", f"PostgreSQL {info.server_version // 10000}, {place}, with fsync on."
+        if database.standby.present and not durability.standby_answers(connection, _STANDBY_SECONDS):
+            raise DatabaseUnavailable(
+                f"No synchronous standby confirmed a commit within {_STANDBY_SECONDS} s, so calls and reads wait. "
+                "Start the standby, or see pg_stat_replication on the primary."
+            )
+        standby = " and a synchronous standby" if database.standby.present else ""
+        yield "ok", f"PostgreSQL {info.server_version // 10000}, {place}, with fsync on{standby}."
 
 
 def _schema(client: Client) -> _Findings:

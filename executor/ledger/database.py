@@ -14,6 +14,8 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.json import set_json_loads
 
 from executor.errors import ConfigurationError, DatabaseUnavailable, ExecutorError, SchemaMismatch
+from executor.ledger import durability
+from executor.ledger.durability import Connection, Standby, Unconfirmed
 from executor.ledger.tables import REVISION
 
 T = TypeVar("T")
@@ -30,21 +32,17 @@ _CONNECTION_DEFAULTS = {
     "client_encoding": "UTF8",
 }
 
-# Only the settings that wait for less than a flush are raised; `remote_apply` and the like stay.
-_SYNCHRONOUS = """set_config('synchronous_commit', CASE WHEN current_setting('synchronous_commit') IN ('off', 'local')
-    THEN 'on' ELSE current_setting('synchronous_commit') END, {local})"""
-
 # The engine's statements are planned once, perhaps on an empty table, and each is a few index lookups at any size.
 _ENGINE_SESSION = f"""
-    SELECT {_SYNCHRONOUS.format(local="false")};
+    SELECT {durability.FOR_SESSION};
     SET default_transaction_isolation = 'read committed'; SET plan_cache_mode = force_generic_plan; SET jit = off;
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off"""
 
 # A process that freezes in a transaction must not keep its locks for good.
 _TRANSACTION = f"""
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED READ WRITE;
-    SELECT {_SYNCHRONOUS.format(local="true")}; SET LOCAL jit = off;
-    SET LOCAL max_parallel_workers_per_gather = 0;    SET LOCAL idle_in_transaction_session_timeout = {{idle}}"""
+    SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0;
+    SET LOCAL idle_in_transaction_session_timeout = {{idle}}; SELECT {durability.FOR_TRANSACTION}"""
 
 # Another transaction got in the way. Every statement of ours is safe to run again.
 _RACES = (psycopg.errors.DeadlockDetected, psycopg.errors.UniqueViolation, psycopg.errors.SerializationFailure)
@@ -54,7 +52,7 @@ _AWAY = (
     psycopg.errors.ReadOnlySqlTransaction,  # a primary that has become a replica
     psycopg.errors.IdleInTransactionSessionTimeout,
 )
-_PATIENCE = 3.0  # seconds for which a statement whose reply was lost is sent again
+_PATIENCE = 3.0  # seconds for which a statement whose reply was lost or unconfirmed is sent again
 
 
 class Run(Protocol):
@@ -112,16 +110,17 @@ class Database:
         self._at_hand: list[sa.PoolProxiedConnection] = []
         self._most_at_hand = int(pool_size > 3)
         self.pooled = False  # behind PgBouncer or the like, where nothing may be left on a session
+        self.standby = Standby()
 
     @cached_property
     def url(self) -> str:
         return libpq_url(self._find_url())
 
-    def connect(self, *, check_schema: bool = True) -> psycopg.Connection[Any]:
+    def connect(self, *, check_schema: bool = True) -> Connection:
         """A new autocommit connection, to a server that keeps its commits and has the schema that we know."""
         options: dict[str, Any] = _CONNECTION_DEFAULTS | conninfo_to_dict(self.url)
         with self.translating():
-            connection = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
+            connection = Connection.connect(autocommit=True, prepare_threshold=None, **options)
             try:
                 self._inspect(connection, check_schema)
             except BaseException:
@@ -131,18 +130,18 @@ class Database:
         return connection
 
     def run(self, sql: str, /, *parameters: Any) -> Rows:
-        """One statement, committed. It is sent again if its reply is lost, so it must be guarded."""
-        return self._attempt(lambda run: run(sql, *parameters), in_transaction=False)
+        """One statement, committed. It is sent again if its reply is lost or unconfirmed, so it must be guarded."""
+        return self._attempt(lambda run: run(sql, *parameters), sql)
 
     def transact(self, work: Callable[[Run], T]) -> T:
         """Several statements, committed together. `work` too may be run again."""
-        return self._attempt(work, in_transaction=True)
+        return self._attempt(work, None)
 
     @contextmanager
     def begin(self) -> Iterator[sa.Connection]:
         """A transaction for queries that are built from filters, and for work that is not the engine's."""
         with self.translating(), self._queries.begin() as connection:
-            connection.exec_driver_sql(self._settings)
+            self.standby.begin(driver_of(connection), self._settings)
             yield connection
 
     @contextmanager
@@ -164,11 +163,11 @@ class Database:
         for engine in (self._engine, self._queries, self.for_tools):
             engine.dispose()
 
-    def _attempt(self, work: Callable[[Run], T], *, in_transaction: bool) -> T:
+    def _attempt(self, work: Callable[[Run], T], only_statement: str | None) -> T:
         give_up_at = 0.0
         while True:
             try:
-                return self._once(work, in_transaction)
+                return self._once(work, only_statement)
             except DatabaseUnavailable:  # could not connect, so nothing was sent this time
                 if time.monotonic() > give_up_at:
                     raise
@@ -183,19 +182,23 @@ class Database:
             except (psycopg.Error, sa.exc.TimeoutError) as error:
                 raise self._translate(error) from None
 
-    def _once(self, work: Callable[[Run], T], in_transaction: bool) -> T:
+    def _once(self, work: Callable[[Run], T], only_statement: str | None) -> T:
         try:
             lent = self._at_hand.pop()
         except IndexError:
             lent = self._engine.raw_connection()
         try:
-            connection: psycopg.Connection[Any] = lent.driver_connection  # type: ignore[assignment]
-            run = lent.info.get("run") or lent.info.setdefault("run", runner(connection, prepare=not self.pooled))
-            if not (in_transaction or self.pooled):
-                return work(run)
-            with connection.transaction():
-                connection.execute(self._settings)
-                return work(run)
+            connection: Connection = lent.driver_connection  # type: ignore[assignment]
+            alone, within = lent.info.get("runners") or lent.info.setdefault("runners", self._runners(connection))
+            if only_statement and not self.pooled:
+                result = work(alone)
+            else:
+                with connection.transaction():
+                    if only_statement is None or durability.reads_ledger(only_statement):
+                        self.standby.begin(connection, self._settings)
+                    result = work(within)
+            connection.check_commit()
+            return result
         except _RACES:
             raise
         except BaseException:
@@ -207,11 +210,18 @@ class Database:
             else:
                 lent.close()
 
+    def _runners(self, connection: Connection) -> tuple[Run, Run]:
+        """For a statement that commits by itself, and for one within a transaction."""
+        prepare = not self.pooled
+        return runner(connection, prepare=prepare, standby=self.standby), runner(connection, prepare=prepare)
+
     def _inspect(self, connection: psycopg.Connection[Any], check_schema: bool) -> None:
-        [(pid, fsync, migrated)] = connection.execute(
-            """SELECT pg_backend_pid(), current_setting('fsync')::bool,
-                   to_regclass('executor.alembic_version') IS NOT NULL"""
+        asked_at = time.monotonic()
+        [(pid, fsync, migrated, has_standby)] = connection.execute(
+            f"""SELECT pg_backend_pid(), current_setting('fsync')::bool,
+                    to_regclass('executor.alembic_version') IS NOT NULL, {durability.HAS_STANDBY}"""
         )
+        self.standby.note(has_standby, asked_at)
         self.pooled = pid != connection.info.backend_pid  # a pooler makes up the process ID that it announces
         if connection.info.server_version < 150000:
             raise ConfigurationError("The ledger needs PostgreSQL 15 or later. Upgrade the server.")
@@ -266,6 +276,11 @@ class Database:
         """The server's own text can quote stored values, so only a failure to connect is quoted."""
         if isinstance(error, sa.exc.TimeoutError):
             return DatabaseUnavailable("No database connection came free in time. The database may be stalled.")
+        if isinstance(error, Unconfirmed):
+            return DatabaseUnavailable(
+                "The wait for the database's synchronous standby was cancelled, so a failover could still undo this. "
+                "Check the standby, and try again."
+            )
         state = getattr(error, "sqlstate", None)
         if isinstance(error, psycopg.errors.UndefinedTable | psycopg.errors.UndefinedColumn):
             return SchemaMismatch(
@@ -288,8 +303,15 @@ def _is_past_a_limit(error: BaseException) -> bool:
     return str(getattr(error, "sqlstate", "")).startswith("54")
 
 
-def runner(connection: psycopg.Connection[Any], *, prepare: bool) -> Run:
-    """Statements straight on the driver's connection, each with a cursor of its own that remembers its types."""
+def driver_of(connection: sa.Connection) -> Connection:
+    return connection.connection.driver_connection  # type: ignore[return-value]
+
+
+def runner(connection: psycopg.Connection[Any], *, prepare: bool, standby: Standby | None = None) -> Run:
+    """Statements straight on the driver's connection, each with a cursor of its own that remembers its types.
+
+    Give `standby` if each commits by itself.
+    """
     cursors: dict[str, psycopg.RawCursor[Any]] = {}
     connection.prepare_threshold = 1_000_000 if prepare else None  # nothing is prepared unless asked for below
 
@@ -297,7 +319,10 @@ def runner(connection: psycopg.Connection[Any], *, prepare: bool) -> Run:
         cursor = cursors.get(sql)
         if cursor is None:
             cursor = cursors[sql] = psycopg.RawCursor(connection)
-        cursor.execute(sql, parameters or None, prepare=prepare)
+        if standby:
+            standby.execute(cursor, sql, parameters or None)
+        else:
+            cursor.execute(sql, parameters or None, prepare=prepare)
         return [] if cursor.rownumber is None else cursor.fetchall()
 
     return run

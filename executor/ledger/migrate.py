@@ -10,7 +10,7 @@ from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from executor.ledger.database import Database, transaction_settings, unknown_revision
+from executor.ledger.database import Database, driver_of, transaction_settings, unknown_revision
 from executor.ledger.tables import SCHEMA
 
 _IN_WHEEL = Path(__file__).with_name("migrations")
@@ -26,7 +26,7 @@ def migrating(database: Database) -> Iterator[sa.Connection]:
         "postgresql+psycopg://", creator=lambda: database.connect(check_schema=False), poolclass=sa.NullPool
     )
     with database.translating(), engine.execution_options(isolation_level="READ COMMITTED").begin() as connection:
-        connection.exec_driver_sql(transaction_settings(600))
+        database.standby.begin(driver_of(connection), transaction_settings(600))
         connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtextextended('executor migrate', 0))")
         # IF NOT EXISTS would still ask for the right to create schemas.
         if not sa.inspect(connection).has_schema(SCHEMA):

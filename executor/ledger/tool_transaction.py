@@ -7,12 +7,12 @@ through SQLAlchemy, the driver or plain SQL, until we delete that row just befor
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import psycopg
 import sqlalchemy as sa
 
-from executor.ledger.database import Database, runner, transaction_settings
+from executor.ledger import durability, lookups
+from executor.ledger.database import Database, driver_of, runner, transaction_settings
 from executor.ledger.transitions import Move, Moved, move_if_unchanged
 
 # What one tool sets on its session must not reach the next, which may be another tenant's.
@@ -26,16 +26,17 @@ class TransactionEnded(Exception):
 
 
 class ToolTransaction:
-    def __init__(self, connection: sa.Connection, token: int, timeout: float, lease: float, pooled: bool) -> None:
+    def __init__(self, database: Database, connection: sa.Connection, token: int, timeout: float, lease: float) -> None:
         self.connection = connection
-        self._driver: psycopg.Connection[Any] = connection.connection.driver_connection  # type: ignore[assignment]
+        self._database = database
+        self._driver = driver_of(connection)
         self._token = token
         self._lease = lease
         self._lock = threading.Lock()
         # The server itself ends a transaction that outlives its tool's timeout, and with it the tool's locks.
         limit = min(round(timeout * 1000) + 1000, 2**31 - 1)
         connection.exec_driver_sql(
-            f"{'' if pooled else _FRESH_SESSION} {transaction_settings(limit / 1000)};"
+            f"{'' if database.pooled else _FRESH_SESSION} {transaction_settings(limit / 1000)};"
             f" SET LOCAL statement_timeout = {limit};"
             f" INSERT INTO executor.commit_guards VALUES ({token:d}, -1)"
         )
@@ -46,10 +47,18 @@ class ToolTransaction:
         run("RESET ROLE")  # the tool may have taken one that cannot write the ledger
         if not run(f"DELETE FROM executor.commit_guards WHERE token = {self._token:d} RETURNING 1"):
             raise TransactionEnded
-        run(f"SET LOCAL idle_in_transaction_session_timeout = {min(round(max(self._lease, 2) * 1000), 2**31 - 1)}")
-        return move_if_unchanged(run, [move])[0]
+        idle = min(round(max(self._lease, 2) * 1000), 2**31 - 1)
+        # The tool may also have changed what a commit waits for.
+        run(f"SELECT set_config('idle_in_transaction_session_timeout', '{idle}', true), {durability.FOR_TRANSACTION}")
+        [moved] = move_if_unchanged(run, [move])
+        if moved.won:
+            return moved
+        # Waiters are shown the call as it stands, and no commit will vouch for what this transaction read.
+        self._driver.rollback()
+        return moved._replace(record=lookups.read_whole(self._database.run, [move.record.ref])[move.record.ref])
 
     def commit(self) -> None:
+        """Raises if the reply is lost or the standby has not confirmed it, though it may have committed."""
         self._driver.commit()
 
     def interrupt(self) -> None:
@@ -70,7 +79,7 @@ def tool_transaction(database: Database, token: int, timeout: float, lease: floa
     connection = database.for_tools.connect()
     transaction = None
     try:
-        yield (transaction := ToolTransaction(connection, token, timeout, lease, database.pooled))
+        yield (transaction := ToolTransaction(database, connection, token, timeout, lease))
     except BaseException as error:
         if _ended_by_tool(getattr(error, "orig", error)):
             connection.invalidate()

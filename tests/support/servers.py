@@ -1,5 +1,6 @@
 """Private servers for tests and benchmarks. Each keeps its address when it is killed, wiped and started again."""
 
+import itertools
 import os
 import secrets
 import shutil
@@ -13,6 +14,8 @@ from urllib.parse import urlsplit
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+
+from executor.embedded import Cluster
 
 
 class ServerMissing(Exception):
@@ -205,6 +208,7 @@ class PgBouncer(Server):
         config.write_text(
             f"[databases]\npooled = {target}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\n"
             "unix_socket_dir =\nauth_type = any\npool_mode = transaction\nserver_round_robin = 1\n"
+            "server_login_retry = 0\n"  # or it would refuse clients for 15 s after a restart of the database
         )
         if os.geteuid():
             return self._run(self.executable, config)
@@ -214,6 +218,80 @@ class PgBouncer(Server):
             return self._run(
                 self.executable, f"/dev/fd/{opened.fileno()}", pass_fds=[opened.fileno()], user="postgres", cwd="/"
             )
+
+
+class Replicated:
+    """A PostgreSQL primary with one synchronous standby. The URL follows the primary through every failover."""
+
+    def __init__(self, directory, settings=None):
+        self._directories = (Path(directory) / f"server-{number}" for number in itertools.count(1))
+        self._settings = {"wal_keep_size": "64MB", "wal_retrieve_retry_interval": "20ms", **(settings or {})}
+        self._port = free_port()
+        self.primary = Cluster(next(self._directories), self._settings, port=self._port)
+        self._standby = None
+
+    def __enter__(self):
+        try:
+            self.url = self.primary.start()
+            self.sql("ALTER SYSTEM SET synchronous_standby_names = '*'")
+            self.primary.stop()
+            self._start_with_new_standby()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *error):
+        for server in filter(None, (self.primary, self._standby)):
+            server.crash()
+
+    def sql(self, statement):
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.description and cursor.fetchall()
+
+    def stall(self):
+        """Take the standby away, so that commits wait. A frozen one would find them in its socket later."""
+        self._standby.crash()
+
+    def resume(self):
+        self._standby.start()
+        synchronous = "SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync' AND state = 'streaming'"
+        wait_until(lambda: self.sql(synchronous), what="the standby")
+
+    def waiting(self, select="pid"):
+        """A row for each backend whose commit waits for the standby."""
+        return self.sql(f"SELECT {select} FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+
+    def interrupt(self, how):
+        """End the waits for the standby, which leaves their commits visible on the primary alone."""
+        if how in ("cancel", "terminate"):
+            self.waiting(f"pg_{how}_backend(pid)")
+        else:
+            {"restart": self.primary.stop, "crash": self.primary.crash}[how]()
+            self.primary.start()
+
+    def fail_over(self):
+        """Lose the primary for good, promote the standby, and give it a standby of its own."""
+        self.primary.crash()
+        with psycopg.connect(self._standby.start(), autocommit=True) as connection:
+            connection.execute("SELECT pg_promote(wait => false)")
+            wait_until(lambda: connection.execute("SELECT NOT pg_is_in_recovery()").fetchone()[0], 120, "promotion")
+        self._standby.stop()
+        shutil.rmtree(self.primary.directory)
+        self.primary = Cluster(self._standby.directory, self._settings, port=self._port)
+        self._start_with_new_standby()
+
+    def _start_with_new_standby(self):
+        """A copy of the stopped primary is a base backup."""
+        directory = next(self._directories)
+        shutil.copytree(self.primary.directory, directory)
+        (directory / "postgres/data/standby.signal").touch()
+        # With no limit on these delays, recovery never cancels the query that promotes it.
+        delays = {"max_standby_archive_delay": -1, "max_standby_streaming_delay": -1}
+        self._standby = Cluster(directory, self._settings | delays | {"primary_conninfo": self.url})
+        self.primary.start()
+        self.resume()
 
 
 def _kill(process):
