@@ -45,6 +45,7 @@ def _parser():
     add("--calls", type=count, default=100_000, help="repeats included; default: %(default)s")
     add("--faults", type=count, default=200, help="default: %(default)s")
     add("--seed", type=int, default=1, help="fixes the calls and the faults, but not their timing")
+    add("--no-standby", dest="standby", action="store_false", help="one database server, and so no failovers")
     add("--sabotage", nargs="?", const="rerun", choices=GUARDS, help="take a guard out; the run should then fail")
     add("--json", action="store_true", help="print one JSON object for each broker")
     add("--keep", type=Path, metavar="FOLDER", help="keep the logs and the database in a new folder under this one")
@@ -56,7 +57,7 @@ def _run(broker, options):
         if sys.stderr.isatty():
             print(f"{broker}: fault {dealt} of {options.faults}", end="\r", file=sys.stderr)
 
-    given = {name: getattr(options, name) for name in ("calls", "faults", "seed", "sabotage")}
+    given = {name: getattr(options, name) for name in ("calls", "faults", "seed", "standby", "sabotage")}
     if options.keep:
         options.keep.mkdir(parents=True, exist_ok=True)
         kept = Path(tempfile.mkdtemp(prefix=f"{broker}-", dir=options.keep)).absolute()
@@ -69,12 +70,14 @@ def _text(report):
     def listed(counts):
         return ", ".join(f"{number:,} {name.replace('_', ' ')}" for name, number in counts.items()) or "none"
 
-    sabotaged = f", sabotaged ({report['sabotage']})" if report["sabotage"] else ""
+    how = "" if report["standby"] else ", no standby"
+    how += f", sabotaged ({report['sabotage']})" if report["sabotage"] else ""
     lines = [
-        f"{report['broker']}, seed {report['seed']}{sabotaged}: {report['calls']:,} calls in {report['seconds']} s",
+        f"{report['broker']}, seed {report['seed']}{how}: {report['calls']:,} calls in {report['seconds']} s",
         f"  calls     {listed(report['kinds'])}; {listed(report['routes'])}",
         f"  faults    {listed(report['faults'])}; {report['faults_on_running_tools']} struck a running tool",
         f"  ledger    {listed(report['statuses'])}; {report['ever_unknown']:,} were unknown at some time",
+        f"            {report['overtaken']:,} duplicates were overtaken",
         f"  far side  {report['effects']:,} effects",
         f"  logged    {listed(report['logged'])}",
     ]

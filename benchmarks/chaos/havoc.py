@@ -4,10 +4,12 @@ import random
 import signal
 import threading
 import time
+from itertools import cycle
 from typing import NamedTuple
 
 # One round of faults, which is shuffled. Even a short run has each kind.
-_ROUND = ["kill"] * 3 + ["freeze"] * 2 + ["cut"] * 3 + ["database", "broker"]
+_ROUND = ["kill"] * 3 + ["freeze"] * 2 + ["cut"] * 2 + ["database", "failover", "broker"]
+_INTERRUPTIONS = ("cancel", "terminate", "restart", "crash")
 _VICTIMS = {"worker-1": 5, "worker-2": 5, "worker-3": 5, "execute": 3, "submit": 1}
 _LONGEST_AIM = 1.0
 
@@ -18,12 +20,16 @@ class Blow(NamedTuple):
     moment: str
     delay: float
     leases: float  # how long a freeze or an outage lasts
+    interruption: str | None  # how a failover's waits for the standby are ended
 
 
-def plan(seed, faults):
+def plan(seed, faults, standby=True):
     dice, kinds = random.Random(f"faults {seed}"), []
     while len(kinds) < faults:
         kinds += dice.sample(_ROUND, len(_ROUND))
+    if not standby:
+        kinds = ["cut" if kind == "failover" else kind for kind in kinds]
+    interruptions = cycle(_INTERRUPTIONS)
     return [
         Blow(
             kind,
@@ -31,6 +37,7 @@ def plan(seed, faults):
             dice.choice(["start", "effect"]),
             dice.uniform(0, 0.012),
             dice.uniform(1.4, 2) if kind == "freeze" or dice.random() < 0.2 else 0,
+            next(interruptions) if kind == "failover" else None,
         )
         for kind in kinds[:faults]
     ]
@@ -48,7 +55,7 @@ class Havoc:
         """Wait until the blow can be dealt, and return the process that it will hit."""
         if blow.kind == "broker":
             self._servers.await_broker()
-        if blow.kind in ("database", "broker"):
+        if blow.kind in ("database", "failover", "broker"):
             return None
         while True:
             awake = [name for name, child in self._children.items() if child.exit_code is None and self._awake(name)]
@@ -76,6 +83,8 @@ class Havoc:
                 victim.cut_connections()
             case "database":
                 self._servers.crash_database(seconds)
+            case "failover":
+                self._servers.fail_over(blow.interruption)
             case "broker":
                 self._servers.wipe_broker()
         self._far.ask("fault", blow.kind, pid, began, began + seconds if blow.kind == "freeze" else time.time())

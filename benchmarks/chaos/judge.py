@@ -132,15 +132,21 @@ class Evidence:
                 """SELECT ref, extract(epoch FROM min(started_at))::float8, extract(epoch FROM min(at))::float8
                    FROM executor.events e JOIN executor.calls USING (ref) WHERE e.status = 'unknown' GROUP BY ref"""
             )
-            return self.verdict(ledger, list(map(Doubt._make, doubts)))
+            requests = connection.execute("SELECT array_agg(ref) FROM executor.calls GROUP BY request_id")
+            return self.verdict(ledger, list(map(Doubt._make, doubts)), [refs for (refs,) in requests])
 
-    def verdict(self, ledger, doubts):
+    def verdict(self, ledger, doubts, requests):
+        """`requests` has the references of each request's calls."""
         final = {word.ref: word for word in ledger}
         found = {name: {} for name in VIOLATIONS}
         found["repeated_effects"] = {job: f"job {job}, {n} times" for job, n in self.effects.items() if n > 1}
         for word in [*self.words, *ledger]:
             if violation := self._falsehood(word) or self._fate(word, final.get(word.ref)):
                 found[violation][word.ref] = str(word)
+        doubted = {doubt.ref for doubt in doubts}
+        for words in ([final[ref] for ref in refs] for refs in requests):
+            if not any(word.ref in doubted or self._stops_its_turn(word, words) for word in words):
+                found["lost_calls"] |= {word.ref: str(word) for word in words if word.status == "skipped"}
         for doubt in doubts:
             if not self._explained(doubt, final[doubt.ref]):
                 found["unexplained_unknowns"][doubt.ref] = str(final[doubt.ref])
@@ -151,6 +157,7 @@ class Evidence:
             "effects": self.effects.total(),
             "statuses": dict(Counter(word.status for word in ledger).most_common()),
             "ever_unknown": len(doubts),
+            "overtaken": sum(word.code == "overtaken" for word in ledger),
             "faults": dict(Counter(fault.kind for fault in self.faults).most_common()),
             "faults_on_running_tools": self._landed(),
         }
@@ -175,10 +182,16 @@ class Evidence:
             return "changed_answers"
         return None
 
+    def _stops_its_turn(self, word, request):
+        """A repeat of a success does so only if it is overtaken, which takes another job's effect in its request."""
+        if word.code == "overtaken":
+            return any(self.starts[other.ref] for other in request if other.job != word.job and other.tool not in READS)
+        return (word.related_status or word.status) not in ("succeeded", "skipped")
+
     def _explained(self, doubt, final):
         """A fault must have hit the call's own process, or the database, after its claim and before its `unknown`."""
         holders = self.takers[doubt.ref]
-        kinds = {"kill", "freeze", "cut", "database"}
+        kinds = {"kill", "freeze", "cut", "database", "failover"}
         if final.tool in EXTERNALS:
             holders = {deed.pid for deed in self.deeds.get(doubt.ref, ())} or holders
             if final.status == "unknown":

@@ -20,10 +20,10 @@ _SLICES_AHEAD = 1  # of the slowest caller: few, so that the last faults too fin
 _STILL_SECONDS = 8 * LEASE_SECONDS  # with no change for this long, what is still open is stuck
 
 
-def run(directory, *, broker, calls, faults, seed, sabotage=None, progress=lambda dealt: None):
+def run(directory, *, broker, calls, faults, seed, standby=True, sabotage=None, progress=lambda dealt: None):
     requests = workload.generate(seed, calls)
     with ExitStack() as stack:
-        running = stack.enter_context(servers(directory, broker))
+        running = stack.enter_context(servers(directory, broker, standby))
         far = stack.enter_context(far_side(directory))
         settings = {"database_url": running.database_url, "broker_url": running.broker_url}
         settings |= {"lease_seconds": LEASE_SECONDS, "retry_seconds": 0.1}
@@ -36,12 +36,12 @@ def run(directory, *, broker, calls, faults, seed, sabotage=None, progress=lambd
         callers = [children[route] for route in lanes]
 
         def reached(position):
-            _check_alive(children.values())
+            _check_alive(children.values(), sabotage)
             return all(one.position() >= position for one in lanes.values())
 
         began = time.monotonic()
         dealer = havoc.Havoc(far, running, children, LEASE_SECONDS)
-        for dealt, blow in enumerate(havoc.plan(seed, faults)):
+        for dealt, blow in enumerate(havoc.plan(seed, faults, standby)):
             behind = calls * (dealt - _SLICES_AHEAD) / faults
             wait_until(lambda behind=behind: reached(behind), 600, "the callers")
             victim = dealer.prepare(blow)
@@ -53,11 +53,11 @@ def run(directory, *, broker, calls, faults, seed, sabotage=None, progress=lambd
         wait_until(lambda: reached(math.inf) and all(one.exit_code == 0 for one in callers), 600, "the callers")
         _settle(running.database_url)
         seconds = time.monotonic() - began
-        _check_alive(children.values())
+        _check_alive(children.values(), sabotage)
         for child in children.values():
             child.kill()
         verdict = far.ask("judge", running.database_url)
-    facts = {"broker": broker, "seed": seed, "sabotage": sabotage, "seconds": round(seconds, 1)}
+    facts = {"broker": broker, "seed": seed, "standby": standby, "sabotage": sabotage, "seconds": round(seconds, 1)}
     passed = not any(verdict["violations"].values())
     return {"passed": passed} | facts | workload.describe(requests) | verdict | {"logged": _logged(children.values())}
 
@@ -67,9 +67,11 @@ def _lanes(requests, route, released):
     return roles.Lanes([own[lane::threads] for lane in range(threads)], context.RawArray("q", threads), released)
 
 
-def _check_alive(children):
+def _check_alive(children, sabotage):
     for child in children:
-        if child.exit_code:
+        if child.exit_code and sabotage:  # as when a call vanishes under it; the judge should still have its say
+            child.start()
+        elif child.exit_code:
             raise RuntimeError(f"{child.name} ended by itself:\n{child.log.read_text()[-3000:]}")
 
 

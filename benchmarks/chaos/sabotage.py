@@ -5,6 +5,7 @@ import secrets
 from executor import keys
 from executor.calls import Effect
 from executor.engine import endings, recovery
+from executor.ledger import durability
 
 
 def rerun():
@@ -34,4 +35,16 @@ def no_recovery():
     recovery.expire = lambda *_: 0
 
 
-GUARDS = {"rerun": rerun, "guess": guess, "no-intents": no_intents, "no-recovery": no_recovery}
+def local_commits():
+    """Believe whatever the primary has committed, whether or not the standby has it."""
+    durability.HAS_STANDBY = "false"
+    durability.Connection.check_commit = lambda _: None
+
+
+GUARDS = {
+    "rerun": rerun,
+    "guess": guess,
+    "no-intents": no_intents,
+    "no-recovery": no_recovery,
+    "local-commits": local_commits,
+}

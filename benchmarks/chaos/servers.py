@@ -8,26 +8,39 @@ import psycopg
 
 from executor.calls import DEFAULT_QUEUE
 from executor.embedded import Cluster
-from tests.support.servers import RabbitServer, RedisServer, free_port
+from tests.support.servers import RabbitServer, RedisServer, Replicated, free_port
 
 BROKERS = {"pgmq": None, "redis": RedisServer, "rabbitmq": RabbitServer}
 # A RabbitMQ node takes a core for many seconds to start, so its other wipes delete the queue instead.
 _WIPES_A_NODE = 10
+_STALL_SECONDS = 0.6  # long enough for a tool to start and have its effect, if it were let
 
 
 class Servers:
-    def __init__(self, cluster, broker):
-        self._cluster = cluster
+    def __init__(self, database, broker):
+        self._database = database
         self._broker = broker
         self._wipes = 0
         self._revival = None
-        self.database_url = cluster.start()
+        self.database_url = database.url
         self.broker_url = broker.url if broker else ""  # not None, which a .env file could fill in
 
     def crash_database(self, seconds):
-        self._cluster.crash()
+        self._database.primary.crash()
         time.sleep(seconds)
-        self._cluster.start()
+        self._database.primary.start()
+
+    def fail_over(self, interruption):
+        """Leave commits on the primary alone, in sight of everyone, and then lose them with it."""
+        self._database.stall()
+        time.sleep(0.05)
+        self._database.interrupt(interruption)
+        promote_at = time.monotonic() + _STALL_SECONDS
+        while time.monotonic() < promote_at:
+            time.sleep(0.05)
+            if interruption in ("cancel", "terminate"):
+                self._database.interrupt(interruption)
+        self._database.fail_over()
 
     def wipe_broker(self):
         """Lose every message, and the queue itself. The run goes on while a server starts again."""
@@ -47,13 +60,26 @@ class Servers:
             self._revival.join()
 
 
+class _Alone:
+    """A database with no standby."""
+
+    def __init__(self, directory, settings):
+        self.primary = Cluster(directory, settings, port=free_port())
+
+    def __enter__(self):
+        self.url = self.primary.start()
+        return self
+
+    def __exit__(self, *error):
+        self.primary.stop()
+
+
 @contextmanager
-def servers(directory, broker):
-    # A small log keeps each recovery short.
-    cluster = Cluster(directory / "database", {"max_connections": 200, "max_wal_size": "96MB"}, port=free_port())
+def servers(directory, broker, standby):
+    settings = {"max_connections": 200, "max_wal_size": "96MB"}  # a small log keeps each recovery short
     with ExitStack() as stack:
-        stack.callback(cluster.stop)
+        database = stack.enter_context((Replicated if standby else _Alone)(directory / "database", settings))
         kind = BROKERS[broker]
-        running = Servers(cluster, kind and stack.enter_context(kind(directory / "broker")))
+        running = Servers(database, kind and stack.enter_context(kind(directory / "broker")))
         stack.callback(running.await_broker)
         yield running

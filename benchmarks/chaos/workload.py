@@ -11,7 +11,7 @@ from tests.support.proposals import chat
 _TOOLS = {"look": 25, "book": 15, "transfer": 2, "charge": 20, "send": 26, "refund": 12}
 _MOODS = {"plain": 95, "refuse": 2, "busy": 3}
 _SIZES = {1: 55, 2: 20, 3: 15, 4: 10}
-_KINDS = {"new": 74, "same_key": 13, "new_call_id": 12, "other_arguments": 1}
+_KINDS = {"new": 74, "same_key": 13, "new_call_id": 10, "new_plan": 2, "other_arguments": 1}
 _ROUTES = {"submit": 80, "execute": 20}
 _ORDERS = ({}, {}, {"on_failure": "continue"}, {"ordered": False})
 
@@ -52,6 +52,9 @@ def generate(seed, calls):
             proposed = [(tool, arguments, f"{id_}_{position}") for tool, arguments, id_ in proposed]
             if all(tool == "refund" for tool, _, _ in proposed):
                 options = options | {"request_id": f"request-{position}"}
+        elif kind == "new_plan":  # the rest of the old plan may have overtaken its first call
+            tool, arguments, id_ = proposed[0]
+            proposed = [(tool, arguments, f"{id_}_{position}"), new_call(f"next_{position}")]
         elif kind == "other_arguments":
             proposed = [new_call(proposed[0][2])]
         requests.append(Request(position, kind, pick(_ROUTES), proposed[: calls - position], options))

@@ -4,7 +4,8 @@ import json
 import subprocess
 import sys
 
-from benchmarks.chaos import havoc, workload
+from benchmarks.chaos import havoc, servers, workload
+from benchmarks.chaos import run as chaos
 from benchmarks.comparison.__main__ import table
 from tests.support.docs import ROOT
 
@@ -29,7 +30,7 @@ def test_a_short_chaos_run_keeps_every_promise():
 
     assert (status, report["examples"]) == (0, {})
     assert report["calls"] == 2000
-    assert set(report["faults"]) == {"kill", "freeze", "cut", "database", "broker"}
+    assert set(report["faults"]) == {"kill", "freeze", "cut", "database", "failover", "broker"}
     assert report["faults_on_running_tools"] > 0
     assert report["effects"] > 800
     assert set(report["logged"]) <= {"ledger_away"}
@@ -40,6 +41,17 @@ def test_the_judge_fails_a_run_with_a_guard_taken_out():
     status, report = run("benchmarks.chaos", "--calls", "400", "--faults", "0", "--sabotage", "no-intents")
 
     assert status == 1
+    assert report["violations"]["repeated_effects"] > 0
+
+
+def test_the_judge_finds_repeats_when_commits_on_the_primary_alone_are_believed(tmp_path, monkeypatch):
+    failover = next(blow for blow in havoc.plan(1, 10) if blow.kind == "failover")
+    monkeypatch.setattr(havoc, "plan", lambda *_: [failover])
+    monkeypatch.setattr(servers, "_STALL_SECONDS", 3)  # so that a slow machine too has effects to lose
+    monkeypatch.setattr(chaos, "_STILL_SECONDS", 1)  # calls that the failover leaves open are not the point
+
+    report = chaos.run(tmp_path, broker="pgmq", calls=600, faults=1, seed=1, sabotage="local-commits")
+
     assert report["violations"]["repeated_effects"] > 0
 
 

@@ -18,11 +18,13 @@ def broken(ledger, *, effects=(), told=(), faults=(), doubts=()):
     evidence = Evidence()
     evidence.took("a", HOLDER)
     for ref in effects:
-        evidence.act(1, ref, HOLDER)
+        evidence.act(next((word.job for word in ledger if word.ref == ref), 1), ref, HOLDER)
+        evidence.began(ref, HOLDER, 0)
     evidence.told(told)
     for fault in faults:
         evidence.fault(*fault)
-    return {name for name, count in evidence.verdict(ledger, doubts)["violations"].items() if count}
+    verdict = evidence.verdict(ledger, doubts, [[word.ref for word in ledger]])
+    return {name for name, count in verdict["violations"].items() if count}
 
 
 def test_a_true_story_passes():
@@ -51,6 +53,29 @@ def test_a_broken_promise_is_named(violation, ledger, facts):
     assert broken(ledger, **facts) == {violation}
 
 
+REPEAT = word("duplicate", "b", code="duplicate", related_status="succeeded")
+OVERTAKEN = REPEAT._replace(code="overtaken")
+BETWEEN = Word("c", "send", 2, "succeeded", result={"receipt": 2})
+
+
+@pytest.mark.parametrize(
+    ("others", "excused"),
+    [
+        ([], False),
+        ([Word("b", "send", 2, "failed")], True),
+        ([REPEAT, BETWEEN], False),
+        ([OVERTAKEN, BETWEEN], True),
+        ([OVERTAKEN], False),  # by nothing
+        ([REPEAT._replace(related_status="unknown")], True),
+    ],
+)
+def test_a_skipped_call_is_lost_unless_another_stopped_its_turn(others, excused):
+    skipped = Word("z", "send", 3, "skipped", "earlier_call_failed")
+    ledger = [PAID, *others, skipped]
+    found = broken(ledger, effects=[word.ref for word in ledger if word.status == "succeeded"])
+    assert found == (set() if excused else {"lost_calls"})
+
+
 @pytest.mark.parametrize(
     ("fault", "excused"),
     [
@@ -58,6 +83,7 @@ def test_a_broken_promise_is_named(violation, ledger, facts):
         (("kill", OTHER, 11, 11), False),
         (("kill", HOLDER, 5, 5), False),  # before the claim
         (("freeze", HOLDER, 11, 14), False),  # a holder that wakes must settle its call
+        (("failover", None, 11, 13), False),  # and so must one that finds a new primary
         (("broker", None, 11, 11), False),
     ],
 )
@@ -71,6 +97,7 @@ def test_only_its_holders_death_excuses_a_lasting_unknown(fault, excused):
     [
         (("freeze", HOLDER, 11, 14), True),
         (("database", None, 11, 12), True),
+        (("failover", None, 11, 13), True),
         (("freeze", HOLDER, 15, 18), False),  # too late to be the cause
         (("broker", None, 11, 11), False),
     ],
