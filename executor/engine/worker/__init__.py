@@ -1,0 +1,1 @@
+"""What only a worker does: fetch due calls, rescue those whose time ran out, ask reconcilers."""
