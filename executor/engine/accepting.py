@@ -30,6 +30,18 @@ _KEY_CONFLICT = (
 )
 
 
+@dataclass(slots=True, kw_only=True)
+class Part(Proposal):
+    """One call of a response whose calls come singly, as an agent framework hands them over."""
+
+    ref: str
+    members: Sequence[str] = ()  # the whole turn. Those before this call are in the ledger already
+
+    @property
+    def is_first(self) -> bool:
+        return not self.members or self.members[0].startswith(self.ref)
+
+
 @dataclass(slots=True)
 class Submission:
     """One response on its way in."""
@@ -57,7 +69,7 @@ def prepare(
     optional = {"tenant": request.tenant, "labels": labels, "trace": trace, "intent_window": request.intent_window}
     shared |= {name: value for name, value in optional.items() if value} | {"turn": request.turn}
     rows = submission.admission.rows
-    for ref, call in zip(refs, proposal.calls, strict=True):
+    for ref, call in zip([proposal.ref] if isinstance(proposal, Part) else refs, proposal.calls, strict=True):
         faults.reach("received", ref)
         listing = catalog.find(call.name)
         row: JsonObject = shared | {
@@ -78,10 +90,11 @@ def prepare(
             row["arguments"] = catalog.shown(call.name, call.arguments) if listing else catalog.masked(call.arguments)
             row["due"] = engine.settings.lease_seconds if here else 0
         rows.append(row)
+    members = [*proposal.members] if isinstance(proposal, Part) else []
     if len(rows) > 1:
-        members = submission.admission.members = [
-            lookups.member(row["ref"], row["fingerprint"], row["tool"]) for row in rows
-        ]
+        members = [lookups.member(row["ref"], row["fingerprint"], row["tool"]) for row in rows]
+    if len(members) > 1:
+        submission.admission.members = members
         turn = {"turn_id": keys.turn_id(members), "ordering": request.ordering}
         for row in rows:
             row |= turn
@@ -94,6 +107,8 @@ def ask_for_claims(engine: Engine, submission: Submission) -> None:
     Whatever is less simple is stored as pending, and `starting.next_step` decides it.
     """
     request = submission.request
+    if isinstance(submission.proposal, Part) and not submission.proposal.is_first:
+        return
     for position, (call, row) in enumerate(zip(submission.proposal.calls, submission.admission.rows, strict=True)):
         reads = row["effect"] == "read"
         if request.ordering and position and not reads:

@@ -95,6 +95,8 @@ def pick_up(engine: Engine, request: Request) -> Standing:
 
 async def _read(engine: Engine, caller: Caller, response: Any, options: Mapping[str, Any]) -> tuple[Request, Proposal]:
     request = read_request(options, engine.limits)
+    if isinstance(response, accepting.Part):
+        return request, response
     return request, await caller.parse(response, engine.limits, request.salt)
 
 

@@ -1,19 +1,24 @@
 """What every framework shares: from one of its tool calls to the ledger's answer.
 
-Calls come singly, never as their whole response: a framework's own checks may hold any of the others back.
+Calls come singly, because a framework's own checks may hold back or edit any of them. Each is stored as a member of
+its response's turn, so the engine gives it the order and the stop of `execute`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Required, TypedDict
 
 from executor import keys
 from executor.app import Executor
-from executor.calls import OPEN, JsonObject, Outcome, Status
+from executor.calls import OPEN, Effect, JsonObject, Outcome, Status
 from executor.client import Client
+from executor.engine import answers, blockers, following, searches, turns
+from executor.engine.callers import Caller
 from executor.engine.catalog import Listing
-from executor.engine.requests import read_timeout
+from executor.engine.requests import read_request, read_timeout
 from executor.errors import ConfigurationError, InvalidRequest
-from executor.turn import Turn
+from executor.integrations.placing import Call, Invoked, place, read_calls
+from executor.ledger.records import Record
 
 _ASKER = ("request_id", "principal", "tenant", "context", "labels")
 _TIMEOUT_SECONDS = 300  # outlasts three attempts at the default tool timeout, and ends a wait for absent workers
@@ -33,34 +38,16 @@ class Options(TypedDict, total=False):
     pause: bool
 
 
-class Call(NamedTuple):
-    id: str
-    name: str
-    arguments: str | JsonObject  # the model's own text, wherever the framework has kept it
-    turn: int | None = None
-    cut_short: bool = False
-
-    def as_response(self) -> JsonObject:
-        item = {"type": "function_call", "call_id": self.id, "name": self.name, "arguments": self.arguments}
-        return {"object": "response", "status": "incomplete" if self.cut_short else "completed", "output": [item]}
-
-
 class Reply(NamedTuple):
     content: str  # JSON text for the model
-    outcome: Outcome
-    pauses: bool
-
-    @property
-    def is_error(self) -> bool:
-        outcome = self.outcome
-        status = outcome.related_status if outcome.status is Status.DUPLICATE else outcome.status
-        return status is not Status.SUCCEEDED and status not in OPEN
+    is_error: bool
+    held: Outcome | None  # the call that a person must decide first, if the run is to pause
 
     @property
     def question(self) -> JsonObject:
         """What a pause shows to whoever must decide. The arguments are redacted."""
-        outcome = self.outcome
-        return {"reference": outcome.reference, "tool": outcome.tool, "arguments": outcome.arguments}
+        assert self.held
+        return {"reference": self.held.reference, "tool": self.held.tool, "arguments": self.held.arguments}
 
 
 class Bridge:
@@ -68,45 +55,62 @@ class Bridge:
         _check(options)
         self.app = app
         self.pause = options.get("pause", True)
-        self.listings = _listings(app, options.get("only"))
+        listings = {listing.name: listing for listing in app.listings()}
+        self.listings = _offered(listings, options.get("only"))
+        self.reads = frozenset(name for name, listing in listings.items() if listing.effect == Effect.READ)
         self._asker = {name: value for name, value in options.items() if name in _ASKER}
         self._timeout = read_timeout(options.get("timeout", _TIMEOUT_SECONDS))
         has_tools = isinstance(app, Executor) and bool(app.tools)
-        via_queue = options.get("via_queue", not has_tools)
-        if not (via_queue or has_tools):
+        self._via_queue = options.get("via_queue", not has_tools)
+        if not (self._via_queue or has_tools):
             raise InvalidRequest("This process has no tool code, so only workers can run calls. Remove via_queue.")
-        self._here = app if isinstance(app, Executor) and not via_queue else None
 
     def asker(self, run: Any) -> dict[str, Any]:
         """Who is asking in this run, as `execute`'s keywords."""
         return {name: value(run) if callable(value) else value for name, value in self._asker.items()}
 
-    def answer(self, run: Any, call: Call) -> Reply:
-        response, options = call.as_response(), self.asker(run)
-        if self._here:
-            return self._reply(self._here.execute(response, turn=call.turn, timeout=self._timeout, **options))
-        return self._reply(self.app.submit(response, turn=call.turn, **options).wait(self._timeout))
+    async def answer(self, caller: Caller, run: Any, invoked: Invoked) -> Reply:
+        """The earlier calls of its response must have been answered, or held back by the framework."""
+        engine = self.app.engine
+        options = self.asker(run) | {"turn": invoked.response.turn}
+        request = read_request(options, engine.limits)
+        part, held_back = await caller.offload(engine.errands, partial(place, engine, request, invoked, self.reads))
+        if held_back:
+            await turns.submit(engine, caller, [(held_back, options)])
+        if self._via_queue:
+            [standing] = await turns.submit(engine, caller, [(part, options)])
+            [record] = await following.wait(engine, caller, standing.records, self._timeout, standing.submitted_at)
+        else:
+            [record] = (await turns.execute(engine, caller, part, options, self._timeout)).records
+        answer = answers.answer(part.calls[0], record)
+        held = None
+        if self.pause and record.status in OPEN:
+            held = await caller.offload(engine.errands, partial(self._held, record.ref))
+        return Reply(answer.content, answer.is_error, held)
 
-    async def aanswer(self, run: Any, call: Call) -> Reply:
-        response, options = call.as_response(), self.asker(run)
-        if self._here:
-            return self._reply(await self._here.aexecute(response, turn=call.turn, timeout=self._timeout, **options))
-        turn = await self.app.asubmit(response, turn=call.turn, **options)
-        return self._reply(await turn.async_wait(self._timeout))
-
-    def _reply(self, turn: Turn) -> Reply:
-        [content], [outcome] = turn.contents, turn.outcomes
-        return Reply(content, outcome, self.pause and outcome.status is Status.AWAITING_APPROVAL)
-
-
-def turn_of(call_ids: Sequence[str], *marks: str | int | None) -> int | None:
-    """The `turn` of a call, given every call ID up to its response's last, and what sets that response apart.
-
-    Unless an ID has been reused, the call's own is key enough. A count alone would stall once a history is trimmed.
-    """
-    if len(set(call_ids)) == len(call_ids):
+    def waiting(self, run: Any, call: Call) -> Outcome | None:
+        """What a person must decide before this call, if the ledger has it, can go on."""
+        engine = self.app.engine
+        request = read_request(self.asker(run), engine.limits)
+        [proposed] = read_calls([call], request, engine.limits)
+        for status in (Status.AWAITING_APPROVAL, Status.PENDING):
+            for one in self.app.outcomes(request_id=request.request_id, principal=request.principal, status=status):
+                if (one.call_id, one.tenant) == (call.id, request.tenant):
+                    record = searches.call(engine, one.reference)
+                    same = record.fingerprint == keys.fingerprint(proposed, record.context_digest)
+                    if same and (held := self._held(record.ref)):
+                        return held
         return None
-    return int(keys.digest([len(call_ids), *marks])[:13], 16)  # 52 bits, which every JSON reader keeps
+
+    def _held(self, ref: str) -> Outcome | None:
+        """The call that awaits approval: this one, or the one that it waits behind."""
+        engine = self.app.engine
+        record: Record | None = searches.call(engine, ref)
+        passed = set()
+        while record and record.status == Status.PENDING and record.ref not in passed:
+            passed.add(record.ref)
+            record = blockers.blocker(engine.database.run, record, {})
+        return self.app.outcome(record.ref) if record and record.status == Status.AWAITING_APPROVAL else None
 
 
 def _check(options: Options) -> None:
@@ -124,8 +128,7 @@ def _check(options: Options) -> None:
         raise InvalidRequest("principal= is missing. Give the name that the policy knows this agent by.")
 
 
-def _listings(app: Client, only: Sequence[str] | None) -> list[Listing]:
-    found = {listing.name: listing for listing in app.listings()}
+def _offered(found: Mapping[str, Listing], only: Sequence[str] | None) -> list[Listing]:
     if not found:
         raise ConfigurationError(
             "No tool is declared here, and no worker has published any. Declare the tools, or start a worker, first.",

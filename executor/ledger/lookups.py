@@ -132,6 +132,20 @@ def turns(run: Run, skipping: Mapping[str, int], through: Sequence[str] | None =
     return found
 
 
+def of_request(run: Run, request_id: str, turn: int, refs: Sequence[str]) -> list[Record]:
+    """The calls of a request that came under `turn`, or have one of these keys. Payloads are left out."""
+    rows = run(
+        f"""SELECT {BARE} FROM executor.calls c
+            WHERE ref > $2::text AND ref < $2::text || 'g' AND request_id = $3
+                AND (turn = $4::bigint OR ref = ANY({_LISTED}))""",
+        as_json(refs),
+        keys.request_prefix(request_id),
+        request_id,
+        turn,
+    )
+    return [Record._make(row) for row in rows]
+
+
 def intent_holders(run: Run, hashes: Sequence[str]) -> dict[str, Record]:
     rows = run(
         f"""SELECT i.hash, {WITHOUT_RAW} FROM executor.intents i JOIN executor.calls c USING (ref)

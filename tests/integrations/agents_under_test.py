@@ -19,7 +19,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
-from langgraph.types import Command
+from langgraph.types import Command, Send
 from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import FunctionModel
 
@@ -29,6 +29,8 @@ from executor.integrations.pydantic_ai import toolset
 
 class Framework:
     """`run` starts a request and `resume` goes on from its saved pause. Both leave `answers` and `paused`."""
+
+    prompt = "Refund it."
 
     def __init__(self, asynchronous):
         self.asynchronous = asynchronous
@@ -48,6 +50,8 @@ class Framework:
 
 
 class OpenAIAgents(Framework):
+    at_once = None
+
     def plain(self, function):
         self.build([agents.function_tool(function)])
 
@@ -66,7 +70,7 @@ class OpenAIAgents(Framework):
 
     def run(self, request_id, *script):
         self.script, self.context = list(script), {"id": request_id}
-        self.go("Refund it.", context=self.context)
+        self.go(self.prompt, context=self.context)
 
     def resume(self, insisting=False):
         state = asyncio.run(agents.RunState.from_string(self.agent, self.result.to_state().to_string()))
@@ -76,7 +80,8 @@ class OpenAIAgents(Framework):
         self.go(state)
 
     def go(self, start, **more):
-        config = agents.RunConfig(tracing_disabled=True)
+        limit = agents.ToolExecutionConfig(max_function_tool_concurrency=self.at_once)
+        config = agents.RunConfig(tracing_disabled=True, tool_execution=limit)
         runner = agents.Runner
         self.result = self.call(runner.run_sync, runner.run, self.agent, start, run_config=config, **more)
         self.paused = bool(self.result.interruptions)
@@ -104,7 +109,7 @@ class PydanticAI(Framework):
 
     def run(self, request_id, *script):
         self.script, self.request_id = list(script), request_id
-        self.go("Refund it.")
+        self.go(self.prompt)
 
     def resume(self, insisting=False, verdict=True):
         history = ModelMessagesTypeAdapter.validate_json(self.result.all_messages_json())
@@ -119,6 +124,8 @@ class PydanticAI(Framework):
 class LangGraph(Framework):
     finish_reason = None
     threads = count()
+    at_once = None
+    singly = False  # each call is a task of its own, as in LangChain's `create_agent`
 
     def plain(self, function):
         self.build([langchain_tool(function)])
@@ -126,7 +133,7 @@ class LangGraph(Framework):
     def guarded(self, app, **options):
         self.build(langgraph.tools(app, request_id=lambda run: run.context["id"], **{"principal": "bot"} | options))
 
-    def build(self, tools):
+    def build(self, tools, **node_options):
         def respond(state):
             self.shown = {tool.name: convert_to_openai_tool(tool)["function"]["parameters"] for tool in tools}
             self.returns = [message for message in state["messages"] if isinstance(message, ToolMessage)]
@@ -142,14 +149,18 @@ class LangGraph(Framework):
             )
             return {"messages": [message]}
 
-        graph = StateGraph(MessagesState).add_node("model", respond).add_node("tools", ToolNode(tools))
-        graph.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge("tools", "model")
+        def route(state):
+            calls = state["messages"][-1].tool_calls
+            return [Send("tools", [call]) for call in calls] if self.singly and calls else tools_condition(state)
+
+        graph = StateGraph(MessagesState).add_node("model", respond).add_node("tools", ToolNode(tools, **node_options))
+        graph.add_edge(START, "model").add_conditional_edges("model", route).add_edge("tools", "model")
         self.graph = graph.compile(checkpointer=InMemorySaver())
 
     def run(self, request_id, *script):
         self.script, self.context = list(script), {"id": request_id}
-        self.config = {"configurable": {"thread_id": str(next(self.threads))}}
-        self.go({"messages": [("user", "Refund it.")]})
+        self.config = {"configurable": {"thread_id": str(next(self.threads))}, "max_concurrency": self.at_once}
+        self.go({"messages": [("user", self.prompt)]})
 
     def resume(self, insisting=False):
         self.go(Command(resume=True) if insisting else None)

@@ -1,8 +1,10 @@
 import os
+import time
+from importlib import import_module
 
 import pytest
 
-from executor import Executor, ToolError
+from executor import Client, Executor, ToolError, Unknown
 
 # Before any framework is imported, so that nothing is sent anywhere.
 os.environ |= {
@@ -34,6 +36,10 @@ def shop(executor_ledger, paid):
         """Refund an order."""
         if order_id == "closed":
             raise ToolError("That order is closed.")
+        if order_id == "lost":
+            raise Unknown("The line went dead.")
+        if order_id == "slow":
+            time.sleep(0.2)
         paid.append((order_id, cents))
         return {"refunded": cents, "api_key": "not-for-the-model"}
 
@@ -42,3 +48,23 @@ def shop(executor_ledger, paid):
         return len(paid)
 
     return app
+
+
+@pytest.fixture(params=["OpenAIAgents", "PydanticAI", "LangGraph"])
+def kind(request):
+    return getattr(import_module("tests.integrations.agents_under_test"), request.param)
+
+
+@pytest.fixture(params=["sync", "async"])
+def agent(request, kind):
+    return kind(asynchronous=request.param == "async")
+
+
+@pytest.fixture(params=["in process", "bare client"])
+def guarded(request, agent, shop, executor_ledger):
+    if request.param == "in process":
+        agent.guarded(shop)
+    else:
+        executor_ledger.start_worker(shop)
+        agent.guarded(executor_ledger.use(Client()))
+    return agent

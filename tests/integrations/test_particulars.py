@@ -206,12 +206,6 @@ def test_langgraph_must_be_able_to_find_the_call(shop, paid):
     assert paid == [("A", 12)]
 
 
-def test_openai_agents_itself_refuses_ids_that_restart(shop, paid):
-    with pytest.raises(agents.ModelBehaviorError, match="reused"):
-        guarded(OpenAIAgents, shop).run("req-1", refund("A"), refund("B"))
-    assert paid == [("A", 100)]
-
-
 def test_openai_agents_release_leaves_other_tools_pauses_alone(shop, paid):
     @agents.function_tool(needs_approval=True)
     def delete_account() -> str:
@@ -236,13 +230,10 @@ def test_openai_agents_guardrails_see_a_call_before_the_ledger_does(shop):
     assert (agent.answers, list(shop.outcomes())) == (["no"], [])
 
 
-def test_openai_agents_tells_the_model_of_the_call_as_it_was_approved(shop, paid):
+def test_openai_agents_asks_nobody_to_approve_ambiguous_arguments(shop, paid):
     agent = guarded(OpenAIAgents, shop, held=True)
     agent.run("req-1", [("call_0", "refund", '{"order_id": "A", "cents": 5, "cents": 500}')])
-    held = next(shop.outcomes())
-    shop.approve(held.reference, **DECISION)
-    agent.resume()
-    assert (held.arguments["cents"], agent.answers[0]["refunded"], paid) == (500, 500, [("A", 500)])
+    assert (agent.paused, agent.answers[0]["status"], paid) == (False, "rejected", [])
 
 
 def test_openai_agents_tells_the_model_of_a_call_held_by_its_budget(shop, paid):
