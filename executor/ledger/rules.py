@@ -31,11 +31,15 @@ def summary(run: Run, rule_id: int) -> str | None:
 
 def edit(database: Database, plan: Edit, actor: str) -> tuple[list[Rule], list[Rule]]:
     """Add and remove the rules that `plan` picks from those in force, all or nothing. Returns both lists."""
+    changed: tuple[list[Rule], list[Rule]] = [], []
 
-    def work(run: Run) -> tuple[list[Rule], list[Rule]]:
+    def work(run: Run) -> None:
+        nonlocal changed
         run("SELECT FROM executor.policy_version FOR UPDATE")
         before = in_force(run)[1]
         added, removed = plan(before)
+        if not (added or removed):
+            return  # if an earlier try committed and only its reply was lost, what it changed is the answer
         if removed:
             run(
                 """WITH gone AS (
@@ -59,9 +63,9 @@ def edit(database: Database, plan: Edit, actor: str) -> tuple[list[Rule], list[R
                 actor,
             )
         known = {rule.id for rule in before}
-        return [rule for rule in in_force(run)[1] if rule.id not in known], list(removed)
+        changed = [rule for rule in in_force(run)[1] if rule.id not in known], list(removed)
 
-    changed = database.transact(work)
+    database.transact(work)
     if changed[0]:
         with suppress(DatabaseUnavailable):  # until then, budgets count generously
             database.run("UPDATE executor.rules SET added_at = clock_timestamp() WHERE added_at IS NULL")

@@ -342,3 +342,13 @@ def test_doctor_names_a_standby_that_does_not_answer(servers, stage, monkeypatch
     assert found["database"].state == "failed"
     assert "synchronous standby" in found["database"].message
     assert found["policy"].state == "skipped"
+
+
+def test_a_removal_that_was_sent_again_still_names_its_rule(servers, stage):
+    rule = stage.client.policy.add(principal="nobody", tool="*", decision="allow")
+    servers.stall()
+    removing = begin(lambda: stage.client.policy.remove(rule.id))
+    interrupt(servers, "cancel")
+    servers.resume()
+
+    assert removing.result(30) == rule
