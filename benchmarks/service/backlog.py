@@ -1,7 +1,5 @@
 """10,000 calls queued behind one limit, beside 1,000. Equal rates mean that time grows no faster than the job."""
 
-import time
-
 from benchmarks.service import shop
 from benchmarks.speed import ours, work
 
@@ -14,11 +12,7 @@ def main() -> None:
         for limit, tool in LIMITS.items():
             for calls in (10_000, 1000):
                 requests = ours.requests(calls, tool)
-                began = time.perf_counter()
-                for some in work.batches(requests, 1000):
-                    client.submit_many(some)
-                work.await_effects()
-                rate = len(requests) / (time.perf_counter() - began)
+                rate = shop.rate(client, requests)
                 work.report(f"Each call of a backlog behind {limit}", side=f"{len(requests):,}", per_second=rate)
 
 

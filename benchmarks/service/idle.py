@@ -23,7 +23,8 @@ def watch(name: str, broker_url: str) -> None:
 
 def main() -> None:
     shop.prepare()
-    watch("PGMQ", "")
+    if work.wanted("PGMQ"):
+        watch("PGMQ", "")
     for name, server in (("Redis", RedisServer), ("RabbitMQ", RabbitServer)):
         if not work.wanted(name):
             continue

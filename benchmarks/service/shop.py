@@ -3,18 +3,21 @@
 import asyncio
 import socket
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
 from subprocess import Popen
 from typing import Any
 
 import sqlalchemy as sa
 
 from benchmarks.speed import ours, work
-from executor import Client, Executor, ToolContext, ToolError, Turn, Unknown
-from tests.support.servers import free_port, wait_until
+from benchmarks.speed.ours import checked
+from executor import Client, Executor, ToolContext, ToolError, Unknown
+from tests.support.servers import free_port, new_database, wait_until
 
 SLOW_SECONDS = 0.5
+AUTHORIZED = Path(work.EFFECTS + ".authorized")  # a byte for each run of the hook
 
 
 def make(database_url: str) -> Executor:
@@ -67,6 +70,16 @@ def make(database_url: str) -> Executor:
     def erase(order: str) -> None:
         """Is denied."""
 
+    @app.tool(effect="external")
+    def guarded(order: str) -> dict[str, str]:
+        return work.append_line(order)
+
+    @guarded.authorize
+    def count_and_allow(order: str) -> bool:
+        with AUTHORIZED.open("a") as file:
+            file.write(".")
+        return True
+
     return app
 
 
@@ -80,13 +93,6 @@ def prepare(ledger: Executor = app) -> None:
     ledger.policy.add(principal="*", tool="erase", decision="deny")
 
 
-def checked(turn: Turn, status: str = "succeeded") -> list[Any]:
-    """The turn's results. A time means nothing if its calls ended some other way."""
-    if strays := [outcome for outcome in turn.outcomes if outcome.status != status]:
-        raise AssertionError(f"expected {status}: {strays[0]}")
-    return turn.results
-
-
 def execute(request: dict[str, Any]) -> list[Any]:
     return checked(app.execute(**request))
 
@@ -95,17 +101,47 @@ def round_trip(client: Client, request: dict[str, Any]) -> list[Any]:
     return checked(client.submit(**request).wait())
 
 
+def rate(client: Client, requests: Sequence[dict[str, Any]], at_once: int = work.BULK) -> float:
+    """Calls a second, from the first `submit_many` until every result is in hand."""
+    began = time.perf_counter()
+    held = ours.collect(ours.submit_all(client, requests, at_once))
+    return len(held) / (time.perf_counter() - began)
+
+
 @contextmanager
-def queue(*options: str, broker_url: str = "") -> Iterator[tuple[Client, Popen[bytes]]]:
-    """A client with no tools, and a worker that has run its first calls."""
+def workers(number: int, *options: str, **environment: str) -> Iterator[list[Popen[bytes]]]:
+    """Workers that have each said that they are ready."""
+    log = Path(work.LOG)
+    log.touch()
+    earlier = log.read_bytes().count(b"worker_ready")
     command = ("-m", "executor", "worker", "--app", f"{__name__}:app", *options)
+    with ExitStack() as stack:
+        started = [stack.enter_context(work.process(*command, **environment)) for _ in range(number)]
+        wait_until(lambda: log.read_bytes().count(b"worker_ready") == earlier + number, 120, "the workers")
+        yield started
+
+
+@contextmanager
+def queue(
+    *options: str, database_url: str = work.DATABASE_URL, broker_url: str = ""
+) -> Iterator[tuple[Client, Popen[bytes]]]:
+    """A client with no tools, and a worker that has run its first calls."""
     with (
-        Client(database_url=work.DATABASE_URL, broker_url=broker_url) as client,
-        work.process(*command, BENCH_BROKER_URL=broker_url) as worker,
+        Client(database_url=database_url, broker_url=broker_url) as client,
+        workers(1, *options, BENCH_DATABASE_URL=database_url, BENCH_BROKER_URL=broker_url) as [worker],
     ):
         for request in ours.requests(50):
             round_trip(client, request)
         yield client, worker
+
+
+@contextmanager
+def ledger() -> Iterator[str]:
+    """The URL of a further ledger on the same server, with the rules and no calls."""
+    with new_database(work.DATABASE_URL) as url:
+        with make(url) as fresh:
+            prepare(fresh)
+        yield url
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """One worker with 200 slots of a slow tool: its share of the ideal rate, and the connections that it takes."""
 
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -40,13 +39,10 @@ def main() -> None:
     with shop.app:
         shop.prepare()
     for kind, tool in (("plain", "slow"), ("async", "slow_async")):
+        if not work.wanted(kind):
+            continue
         with shop.queue("--concurrency", str(SLOTS)) as (client, _), counting_connections() as counts:
-            requests = ours.requests(4000, tool)
-            began = time.perf_counter()
-            for some in work.batches(requests, SLOTS):  # so that the submitter is not what limits the rate
-                client.submit_many(some)
-            work.await_effects()
-            rate = len(requests) / (time.perf_counter() - began)
+            rate = shop.rate(client, ours.requests(4000, tool), at_once=SLOTS)
         work.report(
             f"{SLOTS} slots of a {shop.SLOW_SECONDS} s tool, {kind}",
             text=f"{rate:.0f}/s, {rate / IDEAL:.0%} of the ideal, on {max(counts)} connections",

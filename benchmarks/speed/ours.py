@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks.speed import work
 from benchmarks.speed.work import orders, sized, wanted
-from executor import Client, Executor
+from executor import Client, Executor, Turn
 from executor.testing import propose
 
 SETTINGS = {"database_url": work.DATABASE_URL, "broker_url": work.BROKER_URL}
@@ -44,6 +44,31 @@ def worker(module: str = "benchmarks.speed.ours", *options: str) -> AbstractCont
     return work.process("-m", "executor", "worker", "--app", f"{module}:app", *options)
 
 
+def checked(turn: Turn, status: str = "succeeded") -> list[Any]:
+    """The turn's results. A time means nothing if its calls ended some other way."""
+    if strays := [outcome for outcome in turn.outcomes if outcome.status != status]:
+        raise AssertionError(f"expected {status}: {strays[0]}")
+    return turn.results
+
+
+def submit_all(client: Client, inputs: Sequence[dict[str, Any]], at_once: int = work.BULK) -> list[Turn]:
+    return [turn for some in work.batches(inputs, at_once) for turn in client.submit_many(some)]
+
+
+def collect(turns: Sequence[Turn]) -> list[Any]:
+    """Every call's result. Turns that are awaited together share their reads."""
+
+    async def gather() -> list[Any]:
+        held = []
+        for some in work.batches(turns, work.BULK):
+            await some[-1]
+            for turn in await asyncio.gather(*(turn.async_wait() for turn in some)):
+                held += checked(turn)
+        return held
+
+    return asyncio.run(gather())
+
+
 def in_process() -> None:
     def execute(one: dict[str, Any]) -> object:
         return app.execute(**one).results
@@ -64,26 +89,23 @@ def in_process() -> None:
 
 def queued() -> None:
     with Client(**SETTINGS) as client, worker():
-        for one in requests(200):
+        for one in requests(100):
             client.submit(**one).wait()
         if wanted("round_trip"):
             work.latency("round_trip", lambda one: client.submit(**one).wait().results, requests(600))
         if wanted("rate_1"):
             inputs = requests(3000)
-            with work.rate("rate_1", len(inputs)):
-                for one in inputs:
-                    client.submit(**one)
+            with work.rate("rate_1", len(inputs)) as held:
+                held += collect([client.submit(**one) for one in inputs])
         if wanted("rate_8"):
             everything = orders(sized(6000))
             inputs = [request(some) for some in work.batches(everything, 8)]
-            with work.rate("rate_8", len(everything)):
-                for one in inputs:
-                    client.submit(**one, ordered=False)
+            with work.rate("rate_8", len(everything)) as held:
+                held += collect([client.submit(**one, ordered=False) for one in inputs])
         if wanted("bulk"):
             inputs = requests(15_000)
-            with work.rate("bulk", len(inputs)):
-                for some in work.batches(inputs, 1000):
-                    client.submit_many(some)
+            with work.rate("bulk", len(inputs)) as held:
+                held += collect(submit_all(client, inputs))
 
 
 if __name__ == "__main__":

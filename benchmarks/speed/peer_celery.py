@@ -1,9 +1,10 @@
 """What a team writes for itself: a Celery task on Redis that claims a row through the ORM, then stores its result."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from celery import Celery
-from sqlalchemy import JSON, create_engine
+from sqlalchemy import JSON, create_engine, text
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
@@ -40,6 +41,13 @@ def refund(order: str) -> Any:
         return outcome.result
 
 
+def stored(keys: Sequence[str]) -> dict[str, Any]:
+    """The rows hold the results already, so a second copy in Celery's own backend would only slow it."""
+    query = text("SELECT key, result FROM outcomes WHERE key = ANY(:keys) AND status = 'succeeded'")
+    with engine.connect() as connection:
+        return dict(connection.execute(query, {"keys": list(keys)}).all())
+
+
 def main() -> None:
     Base.metadata.create_all(engine)
     quiet = ["--without-mingle", "--without-gossip", "--without-heartbeat", "--loglevel", "error"]
@@ -49,9 +57,10 @@ def main() -> None:
         if wanted("round_trip"):
             work.latency("round_trip", lambda order: refund.delay(order).get(), orders(sized(600)))
         if wanted("rate_1"):
-            with work.rate("rate_1", len(inputs := orders(sized(2000)))):
+            with work.rate("rate_1", len(inputs := orders(sized(2000)))) as held:
                 for order in inputs:
                     refund.apply_async((order,), ignore_result=True)
+                held += work.collect(inputs, stored)
 
 
 if __name__ == "__main__":

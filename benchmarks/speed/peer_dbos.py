@@ -1,8 +1,10 @@
-"""DBOS: a workflow of one step, keyed by its workflow ID."""
+"""DBOS: a workflow, keyed by its ID. Given `no-step`, it does the work itself, which saves a commit."""
 
 import asyncio
 import signal
 import sys
+from collections.abc import Sequence
+from typing import Any
 
 from dbos import DBOS, DBOSClient, EnqueueOptions, SetWorkflowID
 from sqlalchemy import create_engine
@@ -10,7 +12,10 @@ from sqlalchemy import create_engine
 from benchmarks.speed import work
 from benchmarks.speed.work import orders, sized, wanted
 
-POLL_SECONDS = 0.002  # its default is one second
+FORM = sys.argv[2]
+step_or_not = {"one-step": DBOS.step(), "no-step": lambda function: function}[FORM]
+
+POLL_SECONDS = work.POLL_SECONDS  # its default is one second
 SLOW_POLL_SECONDS = 0.05  # larger batches give it a better rate
 
 DBOS(
@@ -24,7 +29,7 @@ DBOS(
 )
 
 
-@DBOS.step()
+@step_or_not
 def step(order: str, note: str) -> dict[str, str]:
     return work.append_line(order, note)
 
@@ -34,7 +39,7 @@ def refund(order: str, note: str = "") -> dict[str, str]:
     return step(order, note)
 
 
-@DBOS.step()
+@step_or_not
 async def async_step(order: str) -> dict[str, str]:
     return work.append_line(order)
 
@@ -59,7 +64,7 @@ def in_process() -> None:
     DBOS.listen_queues([])
     DBOS.launch()
     if wanted("new", "replay"):
-        work.latency("new", call, inputs := orders(sized(1500)))
+        work.latency("new", call, inputs := orders(sized(1000)))
         work.latency("replay", call, inputs)
     if wanted("large"):
         work.latency("large", lambda order: call(order, work.BIG), orders(sized(150)))
@@ -72,7 +77,7 @@ def in_process() -> None:
 
 def worker() -> None:
     DBOS.launch()
-    DBOS.register_queue("refunds", polling_interval_sec=float(sys.argv[2]), on_conflict="always_update")
+    DBOS.register_queue("refunds", polling_interval_sec=float(sys.argv[3]), on_conflict="always_update")
     print("ready", flush=True)
     signal.pause()
 
@@ -84,29 +89,37 @@ def queued() -> None:
     def round_trip(order: str) -> object:
         return client.enqueue(options(order), order).get_result(polling_interval_sec=POLL_SECONDS)
 
+    def stored(keys: Sequence[str]) -> dict[str, Any]:
+        found = client.list_workflows(workflow_ids=list(keys), status="SUCCESS", load_input=False)
+        return {workflow.workflow_id: workflow.output["order"] for workflow in found}
+
     DBOS.listen_queues([])
     DBOS.launch()  # only to create its tables
     DBOS.destroy()
     client = DBOSClient(system_database_url=work.DATABASE_URL)
     if wanted("round_trip"):
-        with work.process("-m", __spec__.name, "worker", str(POLL_SECONDS)):
+        with work.process("-m", __spec__.name, "worker", FORM, str(POLL_SECONDS)):
             for order in orders(sized(50)):
                 round_trip(order)
-            work.latency("round_trip", round_trip, orders(sized(300)))
+            work.latency("round_trip", round_trip, orders(sized(200)))
     if not wanted("rate_1", "rate_8"):
         return
-    with work.process("-m", __spec__.name, "worker", str(SLOW_POLL_SECONDS)):
+    with work.process("-m", __spec__.name, "worker", FORM, str(SLOW_POLL_SECONDS)):
         for order in orders(sized(10)):
             round_trip(order)
-        with work.rate("rate_1", len(inputs := orders(sized(1500)))):
-            for order in inputs:
-                client.enqueue(options(order), order)
-        engine = create_engine(work.DATABASE_URL.replace("postgresql://", "postgresql+psycopg://"))
-        with work.rate("rate_8", len(inputs := orders(sized(1600)))):
-            for some in work.batches(inputs, 8):
-                with engine.begin() as connection:
-                    for order in some:
-                        client.enqueue_in_transaction(connection, options(order), order)
+        if wanted("rate_1"):
+            with work.rate("rate_1", len(inputs := orders(sized(1500)))) as held:
+                for order in inputs:
+                    client.enqueue(options(order), order)
+                held += work.collect(inputs, stored)
+        if wanted("rate_8"):
+            engine = create_engine(work.DATABASE_URL.replace("postgresql://", "postgresql+psycopg://"))
+            with work.rate("rate_8", len(inputs := orders(sized(1600)))) as held:
+                for some in work.batches(inputs, 8):
+                    with engine.begin() as connection:
+                        for order in some:
+                            client.enqueue_in_transaction(connection, options(order), order)
+                held += work.collect(inputs, stored)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""PgQueuer on asyncpg and uvloop, with durable tables. It keeps no results and stops no repeats."""
+"""PgQueuer on asyncpg and uvloop, with durable tables. It keeps no results, so it is timed until its jobs are done."""
 
 import sys
 
@@ -23,19 +23,25 @@ async def worker() -> None:
 
 
 async def main() -> None:
-    queries = Queries(AsyncpgDriver(await asyncpg.connect(work.DATABASE_URL)))
+    connection = await asyncpg.connect(work.DATABASE_URL)
+    queries = Queries(AsyncpgDriver(connection))
     if not await queries.has_table("pgqueuer"):
         await queries.install()
 
-    async def enqueue(inputs: list[str]) -> None:
-        for some in work.batches(inputs, 1000):
-            await queries.enqueue(["refund"] * len(some), [order.encode() for order in some], [0] * len(some))
+    async def run(inputs: list[str]) -> list[int]:
+        jobs = []
+        for some in work.batches(inputs, work.BULK):
+            jobs += await queries.enqueue(["refund"] * len(some), [order.encode() for order in some], [0] * len(some))
+        # One statement logs a job as done and takes it off the queue, so this is the cheapest way to know.
+        for _ in work.polls():
+            if not await connection.fetch("SELECT id FROM pgqueuer ORDER BY id DESC LIMIT 1"):
+                break
+        return jobs
 
     with work.process("-m", __spec__.name, "worker"):
-        await enqueue(orders(sized(1000)))
-        work.await_effects()
-        with work.rate("bulk", len(inputs := orders(sized(15_000)))):
-            await enqueue(inputs)
+        await run(orders(sized(1000)))
+        with work.rate("bulk", len(inputs := orders(sized(15_000)))) as done:
+            done += await run(inputs)
 
 
 if __name__ == "__main__":

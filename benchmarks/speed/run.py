@@ -30,12 +30,14 @@ class Contender(NamedTuple):
 
 CONTENDERS = [
     Contender("us", "ours in_process", IN_PROCESS),
-    Contender("DBOS", "peer_dbos in_process", IN_PROCESS),
-    Contender("agent-ledger", "peer_agent_ledger", IN_PROCESS),
+    Contender("DBOS", "peer_dbos in_process one-step", IN_PROCESS),
+    Contender("DBOS with no step", "peer_dbos in_process no-step", IN_PROCESS),
+    Contender("agent-ledger", "peer_agent_ledger", ("new", "replay", "large", "tasks")),
     Contender("us, Redis", "ours queued", ("round_trip", "rate_1", "rate_8", "bulk"), RedisServer),
     Contender("Celery", "peer_celery", ("round_trip", "rate_1"), RedisServer),
     Contender("us, PGMQ", "ours queued", ("round_trip", "rate_1")),
-    Contender("DBOS", "peer_dbos queued", ("round_trip", "rate_1", "rate_8")),
+    Contender("DBOS", "peer_dbos queued one-step", ("round_trip", "rate_1", "rate_8")),
+    Contender("DBOS with no step", "peer_dbos queued no-step", ("round_trip", "rate_1", "rate_8")),
     Contender("us, RabbitMQ", "ours queued", ("round_trip", "rate_1"), RabbitServer),
     Contender("PgQueuer", "peer_pgqueuer", ("bulk",)),
 ]
@@ -52,7 +54,7 @@ def measure(command: str, folder: Path, package: str = "benchmarks.speed", **set
     )
     figures = [json.loads(line) for line in output.splitlines() if line.startswith('{"work"')]
     lines = effects.read_text().splitlines()
-    if not len(lines) == len(set(lines)) == figures[-1]["effects"]:
+    if figures and not len(lines) == len(set(lines)) == figures[-1]["effects"]:
         sys.exit(f"{command}: {len(lines)} effects, {len(set(lines))} distinct, for {figures[-1]['effects']} calls")
     yield from figures
 
@@ -81,7 +83,8 @@ def main() -> None:
                 if works and options.who in contender.name:
                     print(f"round {number + 1}: {contender.name}", file=sys.stderr)
                     for figure in _run(contender, folder, url, only=" ".join(works), scale=str(options.scale)):
-                        results[figure["work"]][contender.name].append(figure)
+                        if figure["work"] in works:  # a replay needs new calls first
+                            results[figure["work"]][contender.name].append(figure)
     print(table.markdown(results))
     if options.chart:
         options.chart.write_text(table.chart(results))

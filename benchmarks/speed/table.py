@@ -74,6 +74,6 @@ def chart(results: Results) -> str:
         parts.append(f'<rect x="{left}" y="{y}" width="{ratio * unit:.0f}" height="18" rx="2" fill="{colour}"/>')
         parts.append(f'<text x="{left + ratio * unit + 6:.0f}" y="{y + 14}">{ratio:.2f}x {escape(name)}</text>')
     opening = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 790 {height}" font-family="sans-serif" font-size="13">'
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 830 {height}" font-family="sans-serif" font-size="13">'
     )
     return "\n".join([opening, *parts, "</svg>\n"])

@@ -7,7 +7,7 @@ import secrets
 import subprocess
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import count
@@ -16,10 +16,13 @@ from typing import Any
 DATABASE_URL = os.environ.get("BENCH_DATABASE_URL", "")
 BROKER_URL = os.environ.get("BENCH_BROKER_URL", "")
 EFFECTS = os.environ.get("BENCH_EFFECTS", "")
+LOG = EFFECTS + ".log"
 SCALE = float(os.environ.get("BENCH_SCALE", "1"))
 ONLY = os.environ.get("BENCH_ONLY", "").split()
 
 CALLERS = 32
+BULK = 1000  # calls that are submitted, or read back, at once
+POLL_SECONDS = 0.002
 LINE = 21  # bytes that each effect appends
 BIG = ("The parcel left the depot on time and was signed for at the door. " * 1600)[:100_000]
 
@@ -73,38 +76,62 @@ async def async_latency(name: str, call: Callable[[Any], Awaitable[object]], inp
 
 
 @contextmanager
-def rate(name: str, calls: int) -> Iterator[None]:
-    """Times from the first submission until the far side has seen every effect."""
+def rate(name: str, calls: int) -> Iterator[list[Any]]:
+    """Times the block, which must end with each call's stored result in the list."""
+    held: list[Any] = []
     began = time.perf_counter()
-    yield
-    await_effects()
-    report(name, per_second=calls / (time.perf_counter() - began))
-    time.sleep(0.3)  # the last outcomes are still being written
+    yield held
+    spent = time.perf_counter() - began
+    if len(held) != calls or effects_missing():
+        raise AssertionError(f"{name}: {len(held)} results for {calls} calls, and {effects_missing()} effects missing")
+    report(name, per_second=calls / spent)
+
+
+def collect(keys: Sequence[str], stored: Callable[[Sequence[str]], Mapping[str, Any]]) -> list[Any]:
+    """Each key's result, read in bulk. Only a batch's last key is polled, so that looking hardly slows the worker."""
+    held: dict[str, Any] = {}
+    for some in batches(keys, BULK):
+        for _ in polls():
+            if stored(some[-1:]):
+                held.update(stored(some))
+                if not (some := [key for key in some if key not in held]):
+                    break
+    return [held[key] for key in keys]
+
+
+def polls() -> Iterator[None]:
+    give_up_at = time.monotonic() + 300
+    while time.monotonic() < give_up_at:
+        yield
+        time.sleep(POLL_SECONDS)
+    raise TimeoutError("the calls did not finish")
+
+
+def effects_missing() -> int:
+    return _expected - os.path.getsize(EFFECTS) // LINE
 
 
 def await_effects() -> None:
-    give_up_at = time.monotonic() + 300
-    while os.path.getsize(EFFECTS) < _expected * LINE:
-        if time.monotonic() > give_up_at:
-            raise TimeoutError("effects are missing")
-        time.sleep(0.002)
+    for _ in polls():
+        if effects_missing() <= 0:
+            return
 
 
 def in_threads(name: str, call: Callable[[Any], object], inputs: Sequence[Any]) -> None:
     def caller(share: Sequence[Any]) -> None:
         for one in share:
-            call(one)
+            held.append(call(one))
 
-    with ThreadPoolExecutor(CALLERS) as pool, rate(name, len(inputs)):
+    with ThreadPoolExecutor(CALLERS) as pool, rate(name, len(inputs)) as held:
         list(pool.map(caller, [inputs[start::CALLERS] for start in range(CALLERS)]))
 
 
 async def in_tasks(name: str, call: Callable[[Any], Awaitable[object]], inputs: Sequence[Any]) -> None:
     async def caller(share: Sequence[Any]) -> None:
         for one in share:
-            await call(one)
+            held.append(await call(one))
 
-    with rate(name, len(inputs)):
+    with rate(name, len(inputs)) as held:
         await asyncio.gather(*(caller(inputs[start::CALLERS]) for start in range(CALLERS)))
 
 
@@ -115,7 +142,7 @@ def batches(inputs: Sequence[Any], size: int) -> list[Sequence[Any]]:
 @contextmanager
 def process(*arguments: str, **environment: str) -> Iterator[subprocess.Popen[bytes]]:
     """A worker or server. Its log goes to a file, as it would in production."""
-    with open(EFFECTS + ".log", "ab") as log:
+    with open(LOG, "ab") as log:
         started = subprocess.Popen([sys.executable, *arguments], env=os.environ | environment, stdout=log, stderr=log)
     try:
         yield started

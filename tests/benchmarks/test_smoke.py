@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.service.run import WORKS
 from benchmarks.speed.run import CONTENDERS, measure
+from tests.support.servers import PgBouncer, ServerMissing
 
 ROOT = Path(__file__).parents[2]
 SCALE = "0.001"
@@ -25,6 +26,12 @@ ROWS = {
     "budget": 2,
     "guards": 4,
     "backlog": 2,
+    "workers": 6,
+    "pooled": 4,
+    "snapshot": 2,
+    "size": 2,
+    "fairness": 1,
+    "stall": 1,
 }
 OURS = [contender for contender in CONTENDERS if contender.name.startswith("us") and not contender.broker]
 
@@ -32,7 +39,13 @@ OURS = [contender for contender in CONTENDERS if contender.name.startswith("us")
 @pytest.mark.parametrize("work", WORKS)
 def test_a_service_work_reports_its_rows_with_one_effect_a_call(work, empty_database_url, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
-    figures = measure(work, tmp_path, "benchmarks.service", database_url=empty_database_url, scale=SCALE, only="PGMQ")
+    if work == "pooled":
+        try:
+            PgBouncer(tmp_path, empty_database_url)
+        except ServerMissing as missing:
+            pytest.skip(str(missing))
+    only = "PGMQ" if work == "idle" else ""
+    figures = measure(work, tmp_path, "benchmarks.service", database_url=empty_database_url, scale=SCALE, only=only)
     assert len({figure["work"] for figure in figures}) == ROWS[work]
     assert bool((tmp_path / "effects").read_text()) == (work != "commands")
 
