@@ -202,5 +202,5 @@ def test_no_planted_secret_is_kept_anywhere(service, database_url, broker_url):
             message = wait_until(lambda: connection.default_channel.basic_get("executor"))
             places["broker"] = repr([message.body, message.headers])
     for name, text in places.items():
-        assert "op_" in text, name
+        assert ("executor.wake" if name == "broker" else "op_") in text, name
         assert secret not in text, name

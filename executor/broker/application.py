@@ -59,11 +59,9 @@ class Application(Celery):  # type: ignore[misc]
             raise
         return connection
 
-    def send_wake(self, connection: Any, queue: str, references: list[str]) -> None:
+    def send_wake(self, connection: Any, queue: str) -> None:
         self.send_task(
             WAKE,
-            kwargs={"references": references},
-            kwargsrepr="-",
             producer=kombu.Producer(connection.default_channel, auto_declare=False),
             queue=kombu.Queue(queue),
             declare=[],

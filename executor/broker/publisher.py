@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 SPACING_SECONDS = 0.05
 OUTAGE_PAUSE_SECONDS = 1.0
 FLUSH_SECONDS = 2.0
-MOST_REFERENCES = 1000  # a woken worker looks at all that is due, so the rest need no mention
 
 
 class Publisher:
@@ -32,10 +31,9 @@ class Publisher:
         self._reset()
         _publishers.add(self)
 
-    def publish(self, queue: str, references: list[str]) -> None:
+    def publish(self, queue: str) -> None:
         with self._changed:
-            waiting = self._waiting.setdefault(queue, [])
-            waiting += references[: MOST_REFERENCES - len(waiting)]
+            self._waiting.add(queue)
             self._changed.notify()
             if self._thread is None:
                 with suppress(RuntimeError):  # no thread can start while the interpreter exits
@@ -68,7 +66,7 @@ class Publisher:
     def _reset(self) -> None:
         self._changed = threading.Condition()
         self._closing = threading.Event()
-        self._waiting: dict[str, list[str]] = {}
+        self._waiting: set[str] = set()
         self._thread = None
         self._away = False
         self._app: Application | None = None
@@ -78,8 +76,8 @@ class Publisher:
     def _run(self) -> None:
         while batch := self._next_batch():
             try:
-                for queue, references in batch.items():
-                    self._send(queue, references)
+                for queue in batch:
+                    self._send(queue)
                 self._away = False
             except Exception as error:
                 if not self._away:
@@ -87,12 +85,12 @@ class Publisher:
                 self._away = True
             self._closing.wait(OUTAGE_PAUSE_SECONDS if self._away else SPACING_SECONDS)
 
-    def _next_batch(self) -> dict[str, list[str]]:
+    def _next_batch(self) -> set[str]:
         """Wait for something to send. An empty batch means that this thread has been retired."""
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting or self._closing.is_set())
-                batch, self._waiting = self._waiting, {}
+                batch, self._waiting = self._waiting, set()
                 if batch:
                     return batch
                 if self._connection is None:
@@ -103,7 +101,7 @@ class Publisher:
                 self._connection.release()
             self._connection = None
 
-    def _send(self, queue: str, references: list[str]) -> None:
+    def _send(self, queue: str) -> None:
         app = self._app = self._app or self._load()
         from executor.broker.application import discard
 
@@ -115,7 +113,7 @@ class Publisher:
                 if queue not in self._declared:
                     self._connection.default_channel.ensure_queue(queue)
                     self._declared.add(queue)
-                return app.send_wake(self._connection, queue, references)
+                return app.send_wake(self._connection, queue)
             except Exception:
                 broken, self._connection = self._connection, None
                 discard(broken)

@@ -21,7 +21,7 @@ from executor.ledger.transitions import Move, Moved, move_if_unchanged
 from executor.telemetry import metrics
 from executor.telemetry.logs import log
 
-Publish = Callable[[str, list[str]], None]
+Publish = Callable[[str], None]
 
 
 class Changes:
@@ -107,13 +107,10 @@ class Changes:
 
     def call_workers(self, calls: Iterable[tuple[str, str]]) -> None:
         """Say where to look, given queues and references: at once by the doorbell, and durably by the broker."""
-        by_queue: dict[str, list[str]] = {}
-        for queue, ref in calls:
-            by_queue.setdefault(queue, []).append(ref)
-        for queue, refs in by_queue.items():
+        for queue in dict.fromkeys(queue for queue, _ in calls):
             if not (self.offer_work and self.offer_work(queue)):
                 self.bells.call_workers(queue)
-                self._publish(queue, refs)
+                self._publish(queue)
 
     def _wake(self, counts: dict[str, int | None]) -> None:
         if counts:

@@ -12,7 +12,7 @@ from structlog.testing import capture_logs
 
 from executor.broker import Consumer, Publisher, broker_kind
 from executor.broker.address import explain
-from executor.broker.publisher import MOST_REFERENCES, SPACING_SECONDS
+from executor.broker.publisher import SPACING_SECONDS
 from executor.errors import BrokerUnavailable, ConfigurationError
 from tests.support.servers import wait_until
 from tests.support.transports import drain, outside_producer, with_pgmq
@@ -20,12 +20,11 @@ from tests.support.transports import drain, outside_producer, with_pgmq
 PASSWORD = "hunter" + "2222"
 
 
-def published(broker_url, database_url=""):
-    messages = drain(outside_producer(broker_url, database_url), "executor")
-    assert {(message.headers["task"], message.headers["kwargsrepr"]) for message in messages} == {
-        ("executor.wake", "-")
-    }
-    return [message.decode()[1]["references"] for message in messages]
+def published(broker_url, database_url="", queue="executor"):
+    messages = drain(outside_producer(broker_url, database_url), queue)
+    for message in messages:
+        assert (message.headers["task"], *message.decode()[:2]) == ("executor.wake", [], {})
+    return len(messages)
 
 
 @pytest.fixture(params=["redis", "amqp", "postgresql"])
@@ -47,23 +46,14 @@ assert not {"celery", "kombu", "redis", "amqp"} & set(sys.modules)
 
 
 def test_a_burst_is_coalesced(redis_server):
-    publisher, references = Publisher(redis_server.url, str), [f"op_{n}" for n in range(200)]
+    publisher = Publisher(redis_server.url, str)
     began = time.monotonic()
-    for reference in references:
-        publisher.publish("executor", [reference])
+    for _ in range(200):
+        publisher.publish("executor")
         time.sleep(0.002)
     publisher.close()
     most = (time.monotonic() - began) / SPACING_SECONDS + 2
-    messages = published(redis_server.url)
-    assert [reference for message in messages for reference in message] == references
-    assert len(messages) <= most
-
-
-def test_a_flood_is_cut_short(redis_server):
-    publisher = Publisher(redis_server.url, str)
-    publisher.publish("executor", ["op_1"] * 100_000)
-    publisher.close()
-    assert [len(message) for message in published(redis_server.url)] == [MOST_REFERENCES]
+    assert 1 <= published(redis_server.url) <= most
 
 
 @pytest.mark.parametrize("pause", [0, 1], ids=["while importing", "while connected"])
@@ -72,17 +62,16 @@ def test_a_parent_and_its_forked_child_each_flush_as_they_exit(broker_url, empty
 import os, time
 from executor.broker import Publisher
 publisher = Publisher({broker_url!r}, lambda: {with_pgmq(empty_database_url)!r})
-publisher.publish("executor", ["before"])
+publisher.publish("before")
 time.sleep({pause} or 0.02)
 child = os.fork()
 if child:
     os.waitpid(child, 0)
-publisher.publish("executor", ["parent" if child else "child"])
+publisher.publish("parent" if child else "child")
 """
     ran = subprocess.run([sys.executable, "-W", "ignore", "-c", script], capture_output=True, text=True)
     assert (ran.returncode, ran.stderr) == (0, "")
-    messages = published(broker_url, empty_database_url)
-    assert sorted(reference for message in messages for reference in message) == ["before", "child", "parent"]
+    assert [published(broker_url, empty_database_url, queue) for queue in ("before", "child", "parent")] == [1, 1, 1]
 
 
 def test_sending_imports_nothing_that_a_fork_could_catch_half_done(broker_url, empty_database_url):
@@ -92,27 +81,27 @@ from executor.broker import Publisher
 publisher = Publisher({broker_url!r}, lambda: {with_pgmq(empty_database_url)!r})
 publisher._load()
 loaded = set(sys.modules)
-publisher.publish("executor", ["op_1"])
+publisher.publish("executor")
 publisher.close()
 print(*set(sys.modules) - loaded)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
-    assert published(broker_url, empty_database_url) == [["op_1"]]
+    assert published(broker_url, empty_database_url) == 1
 
 
 def test_a_process_that_exits_straight_after_its_first_publish_still_sends_it(broker_url, empty_database_url):
     script = f"""
 from executor.broker import Publisher
-Publisher({broker_url!r}, lambda: {with_pgmq(empty_database_url)!r}).publish("executor", ["op_1"])
+Publisher({broker_url!r}, lambda: {with_pgmq(empty_database_url)!r}).publish("executor")
 """
     subprocess.run([sys.executable, "-c", script], check=True)
-    assert published(broker_url, empty_database_url) == [["op_1"]]
+    assert published(broker_url, empty_database_url) == 1
 
 
 def test_an_absent_broker_costs_one_warning_with_no_password(absent):
     with capture_logs() as logs:
         for _ in range(3):
-            absent.publish("executor", ["op_1"])
+            absent.publish("executor")
             wait_until(lambda: logs)
             absent.close()
     assert [log["event"] for log in logs] == ["publish_failed"]
@@ -126,7 +115,7 @@ def test_a_broker_that_never_answers_holds_up_neither_end():
         url = f"redis://127.0.0.1:{silent.getsockname()[1]}"
         publisher, consumer = Publisher(url, str), Consumer(url, "", ["executor"], on_wake=print, on_execute=print)
         consumer.start()
-        publisher.publish("executor", ["op_1"])
+        publisher.publish("executor")
         with silent.accept()[0] as first, silent.accept()[0] as second:
             publisher.close()
             consumer.stop()

@@ -31,7 +31,7 @@ def start_consumer(broker_url, queue_database, tmp_path):
 def test_a_wake_waits_in_a_queue_that_no_worker_has_made_yet(broker_url, queue_database, start_consumer):
     publisher = Publisher(broker_url, lambda: queue_database)
     publisher.check()
-    publisher.publish("slow-lane", ["op_1"])
+    publisher.publish("slow-lane")
     publisher.close()
     with start_consumer() as consumer:
         assert len(consumer.wait_for("woken")) == 1

@@ -17,7 +17,7 @@ def test_both_ends_ride_out_a_broker_that_is_down_and_then_wiped(request, fixtur
         for outage in (1, 2):
             wait_until(lambda outage=outage: consumer.output.count("broker_away") == outage)
             server.start()
-            publisher.publish("executor", ["op_1"])
+            publisher.publish("executor")
             consumer.wait_for("woken", outage)
             server.wipe()
     publisher.close()

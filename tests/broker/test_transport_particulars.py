@@ -64,7 +64,7 @@ def test_pgmq_works_through_transaction_pooling(empty_database_url, pgbouncer_ur
     publisher = Publisher(None, lambda: pgbouncer_url)
     with ConsumerProcess(None, pgbouncer_url, tmp_path) as consumer:
         for n in range(1, 11):  # psycopg would prepare a statement on its sixth use
-            publisher.publish("executor", ["op_1"])
+            publisher.publish("executor")
             send(outside_producer(None, empty_database_url), {"n": n})
             consumer.wait_for("woken", n)
         consumer.wait_for("executed", 10)
@@ -76,7 +76,7 @@ def test_pgmq_needs_one_connection_at_each_end_and_takes_any_queue_name(empty_da
     url, seen = with_pgmq(empty_database_url), []
     publisher = Publisher(None, lambda: url)
     with consuming(None, url, seen.append):
-        publisher.publish("Bülk mail; " * 9, ["op_1"])
+        publisher.publish("Bülk mail; " * 9)
         send(outside_producer(None, url), *[{}] * 50)
         wait_until(lambda: len(seen) == 50 and ask(url, "SELECT sum(queue_length) FROM pgmq.metrics_all()") == 1)
         ours = "datname = current_database() AND application_name = 'executor-broker'"
@@ -129,7 +129,7 @@ def test_a_task_that_outlasts_its_lease_is_not_delivered_again(request, store, e
 
 def test_rabbitmq_queues_are_quorum_queues(rabbit_server):
     publisher = Publisher(rabbit_server.url, str)
-    publisher.publish("executor", ["op_1"])
+    publisher.publish("executor")
     publisher.close()
     with pytest.raises(Exception, match="x-queue-type"):
         send(outside_producer(rabbit_server.url, "", task_default_queue_type="classic"), {})
@@ -139,7 +139,7 @@ def test_rabbitmq_loses_no_wake_when_publishers_race_to_make_the_queue(rabbit_se
     publishers = [Publisher(rabbit_server.url, str) for _ in range(4)]
     for _ in range(10):
         for publisher in publishers:
-            publisher.publish("executor", ["op_1"])
+            publisher.publish("executor")
         for publisher in publishers:
             publisher.close()
         assert len(drain(outside_producer(rabbit_server.url, ""), "executor")) == len(publishers)
