@@ -1,14 +1,17 @@
-"""`re.compile`, for patterns with possessive repeats. Before Python 3.11.5, as on Debian 12, `re` gets those wrong."""
+"""`re.compile`, for patterns that repeat a group possessively.
+
+Before Python 3.11.5, as on Debian 12, `re` goes on from where the group's last, failed try stopped, and not from where
+that try began: `(?:ab?c)*+` matches all of `aca`. So each such group is given a last alternative that never matches.
+That changes no pattern's meaning, and trying it puts the position back.
+"""
 
 import re
-import sys
-from importlib import import_module
-from typing import AnyStr
+from functools import lru_cache
 
-_engine = re if sys.version_info >= (3, 11, 5) else import_module("regex")
+# Escapes and character classes are consumed, lest a bracket in them pass for the end of a group.
+_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|(?P<end>\)(?=(?:[*+?]|\{[0-9,]+\})\+))", re.DOTALL)
 
 
-def compiled(pattern: AnyStr, flags: re.RegexFlag = re.NOFLAG) -> re.Pattern[AnyStr]:
-    # The two modules name their flags alike, but number them differently.
-    found: re.Pattern[AnyStr] = _engine.compile(pattern, sum(getattr(_engine, str(flag.name)) for flag in flags))
-    return found
+@lru_cache(maxsize=512)
+def compiled(pattern: str, flags: re.RegexFlag = re.NOFLAG) -> re.Pattern[str]:
+    return re.compile(_TOKEN.sub(lambda token: "|(?!))" if token["end"] else token[0], pattern), flags)

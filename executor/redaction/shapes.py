@@ -96,7 +96,7 @@ _DIGITS = compiled(
     (?!\w|-[0-9a-fA-F]{4})""",
     re.VERBOSE | re.ASCII,
 )
-_ISSUED = compiled(  # each network's first digits and lengths, which spares most other long numbers
+_ISSUED = re.compile(  # each network's first digits and lengths, which spares most other long numbers
     rb"4(?:\d{12}|\d{15}|\d{18})|(?:5[0-8]|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}(?:\d\d)?|(?:35|6\d)\d{14}(?:\d{3})?"
 )
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
