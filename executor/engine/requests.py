@@ -1,11 +1,19 @@
-"""What an application says about a response, checked before anything is read or stored."""
+"""What an application says about a response, checked before anything is read or stored.
+
+Pydantic decides what is valid. The words are ours, since its errors quote values and name no fix.
+"""
 
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Literal, Required, TypedDict
+from functools import cache
+from typing import Annotated, Any, Literal, Required
+
+from pydantic import ConfigDict, Field, GetPydanticSchema, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
+from typing_extensions import TypedDict  # pydantic cannot read Python 3.11's own
 
 from executor import keys
 from executor.calls import JsonObject, Limits
@@ -15,24 +23,47 @@ from executor.formats import arguments
 MOST_LABELS = 64
 UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")  # PostgreSQL's text holds neither
 
+
+def checked_as(kind: Any) -> GetPydanticSchema:
+    """For a field whose annotation suits callers, but is not the one to validate with."""
+    return GetPydanticSchema(lambda _, schema_of: schema_of.generate_schema(kind))
+
+
+Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]  # pydantic itself refuses a lone surrogate
+Name = Annotated[str, Field(pattern=r"^[\s\x1c-\x1f]*[^\s\x1c-\x1f\x00][^\x00]*$")]  # text that is not blank
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+Labels = Annotated[
+    Mapping[str, str], checked_as(Annotated[dict[Name, Text], Field(strict=False, max_length=MOST_LABELS)])
+]
+
+# What each field must be, unless it is text.
+RULES = {
+    "turn": "a whole number from 0 to 2^63 - 1",
+    "labels": f"a mapping of at most {MOST_LABELS} names to text",
+    "ordered": "true or false",
+    "on_failure": '"stop" or "continue"',
+    "same_within": "a number of seconds above zero",
+}
+
 _NO_CONTEXT = keys.digest({})
+_TIMEOUT = TypeAdapter[float | timedelta](
+    Annotated[int | float, Field(ge=0)] | Annotated[timedelta, Field(ge=timedelta())],
+    config=ConfigDict(strict=True, defer_build=True),
+)
 
 
 class RequestOptions(TypedDict, total=False):
     """See docs/python.md for what each means."""
 
-    request_id: Required[str]
-    principal: Required[str]
-    turn: int | None
-    tenant: str | None
-    context: Mapping[str, Any] | None
-    labels: Mapping[str, str] | None
+    request_id: Required[Name]
+    principal: Required[Name]
+    turn: Count | None
+    tenant: Name | None
+    context: Annotated[Mapping[str, Any] | None, checked_as(Any)]  # `read_context` holds it to the rules for arguments
+    labels: Labels | None
     ordered: bool
     on_failure: Literal["stop", "continue"]
-    same_within: float | None
-
-
-_OPTIONS = frozenset(RequestOptions.__annotations__)
+    same_within: Annotated[float, Field(gt=0, lt=1e10)] | None
 
 
 @dataclass(slots=True)
@@ -54,60 +85,40 @@ class Request:
 
 
 def read_request(options: Mapping[str, Any], limits: Limits) -> Request:
-    if not _OPTIONS.issuperset(options):
-        stranger = next(str(name)[:64] for name in options if name not in _OPTIONS)
-        raise InvalidRequest(f"There is no option {stranger!r}. Choose from: {', '.join(sorted(_OPTIONS))}.")
-    get = options.get
-    ordered, on_failure, window = get("ordered", True), get("on_failure", "stop"), get("same_within")
-    if not isinstance(ordered, bool):
-        raise InvalidRequest("ordered must be true or false.")
-    if on_failure not in ("stop", "continue"):
-        raise InvalidRequest('on_failure must be "stop" or "continue".')
-    if window is not None and (type(window) not in (int, float) or not 0 < window < 1e10):
-        raise InvalidRequest("same_within must be a number of seconds above zero.")
+    get = read_fields(RequestOptions, "option", options, limits.id_length, RULES).get
     context = read_context(get("context"), limits)
     return Request(
-        read_name("request_id", get("request_id"), limits.id_length),
-        read_name("principal", get("principal"), limits.id_length),
-        None if get("tenant") is None else read_name("tenant", get("tenant"), limits.id_length),
-        read_turn(get("turn")),
+        get("request_id"),
+        get("principal"),
+        get("tenant"),
+        get("turn"),
         context,
         keys.digest(context) if context else _NO_CONTEXT,
-        read_labels(get("labels"), limits),
-        on_failure if ordered else None,
-        window,
+        get("labels") or {},
+        get("on_failure", "stop") if get("ordered", True) else None,
+        get("same_within"),
     )
 
 
+def read_fields(fields: type, noun: str, given: Mapping[str, Any], longest: int, rules: Mapping[str, str]) -> Any:
+    """Check a mapping against a `TypedDict`, in which no text may be longer than `longest`."""
+    try:
+        return _validator(fields, longest)((given if type(given) is dict else dict(given),))[0]
+    except ValidationError as error:
+        fault = error.errors()[0]
+    # Raised out here so that the original, which quotes values, is not attached to it.
+    if strangers := [str(name)[:64] for name in given if name not in fields.__annotations__]:
+        raise InvalidRequest(f"There is no {noun} {strangers[0]!r}. Choose from: {', '.join(fields.__annotations__)}.")
+    raise _bad_field(fault, longest, rules, is_name=fields is RequestOptions)
+
+
 def read_name(what: str, value: Any, longest: int) -> str:
-    if value is None or (isinstance(value, str) and not value.strip()):
-        raise InvalidRequest(f"{what} is missing or empty. Give it a value.")
-    return read_text(what, value, longest)
-
-
-def read_text(what: str, value: Any, longest: int) -> str:
-    if not isinstance(value, str):
-        raise InvalidRequest(f"{what} must be text, not {type(value).__name__}.")
-    if len(value) > longest:
-        raise InvalidRequest(f"{what} is longer than the limit of {longest} characters.", code="limit_exceeded")
-    if not value.isprintable() and UNSTORABLE.search(value):
-        raise InvalidRequest(f"{what} holds a NUL or a lone surrogate. Remove it.")
-    return str.__str__(value)
-
-
-def read_turn(turn: Any) -> int | None:
-    if turn is not None and (type(turn) is not int or not 0 <= turn < 2**63):
-        raise InvalidRequest("turn must be a whole number from 0 to 2^63 - 1.")
-    return turn
-
-
-def read_labels(labels: Any, limits: Limits) -> dict[str, str]:
-    if labels is None:
-        return {}
-    if not isinstance(labels, Mapping) or len(labels) > MOST_LABELS:
-        raise InvalidRequest(f"labels must map at most {MOST_LABELS} names to text.")
-    longest = limits.id_length
-    return {read_name("A label's name", k, longest): read_text("A label", v, longest) for k, v in labels.items()}
+    try:
+        name: str = _validator(Name, longest)((value,))[0]
+        return name
+    except ValidationError as error:
+        fault = error.errors()[0]
+    raise _bad_text(what, fault, longest, is_name=True)
 
 
 def read_context(context: Any, limits: Limits) -> JsonObject:
@@ -125,8 +136,37 @@ def read_timeout(timeout: Any) -> float:
     """Seconds to wait; None is for as long as it takes."""
     if timeout is None:
         return float("inf")
-    if isinstance(timeout, timedelta):
-        timeout = timeout.total_seconds()
-    if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not timeout >= 0:
-        raise InvalidRequest("timeout must be a number of seconds or a timedelta, zero or more.")
-    return timeout if timeout < threading.TIMEOUT_MAX / 2 else float("inf")
+    try:
+        valid = _TIMEOUT.validate_python(timeout)
+    except ValidationError:
+        raise InvalidRequest("timeout must be a number of seconds or a timedelta, zero or more.") from None
+    seconds = valid.total_seconds() if isinstance(valid, timedelta) else valid
+    return seconds if seconds < threading.TIMEOUT_MAX / 2 else float("inf")
+
+
+@cache
+def _validator(kind: Any, longest: int) -> Callable[[tuple[Any]], tuple[Any]]:
+    """It takes a tuple of one, since pydantic accepts no configuration for a bare `TypedDict`."""
+    config = ConfigDict(strict=True, extra="forbid", str_max_length=longest)
+    return TypeAdapter(tuple[kind], config=config).validator.validate_python
+
+
+def _bad_field(fault: ErrorDetails, longest: int, rules: Mapping[str, str], *, is_name: bool) -> InvalidRequest:
+    _, field, *inside = map(str, fault["loc"])
+    if field == "labels" and inside:
+        is_name = inside[1:] == ["[key]"]
+        return _bad_text("A label's name" if is_name else "A label", fault, longest, is_name=is_name)
+    if field in rules:
+        return InvalidRequest(f"{field} must be {rules[field]}.")
+    return _bad_text(field, fault, longest, is_name=is_name)
+
+
+def _bad_text(what: str, fault: ErrorDetails, longest: int, *, is_name: bool) -> InvalidRequest:
+    kind, value = fault["type"], fault["input"]
+    if kind == "string_too_long" and (value.strip() or not is_name):
+        return InvalidRequest(f"{what} is longer than the limit of {longest} characters.", code="limit_exceeded")
+    if kind == "string_type" and (value is not None or not is_name):
+        return InvalidRequest(f"{what} must be text, not {type(value).__name__}.")
+    if isinstance(value, str) and UNSTORABLE.search(value):
+        return InvalidRequest(f"{what} holds a NUL or a lone surrogate. Remove it.")
+    return InvalidRequest(f"{what} is missing or empty. Give it a value.")

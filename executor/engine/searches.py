@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from datetime import datetime
-from typing import Any, TypedDict
+from contextlib import suppress
+from typing import Annotated, Any
+
+from pydantic import AwareDatetime, BeforeValidator, ConfigDict, Strict, TypeAdapter, ValidationError
+from typing_extensions import TypedDict
 
 from executor.calls import Event, Status
 from executor.engine.core import Engine
-from executor.engine.requests import read_labels, read_text, read_turn
+from executor.engine.requests import RULES, Count, Labels, Text, checked_as, read_fields
 from executor.errors import InvalidRequest, NotFound
 from executor.ledger import audit, lookups, queries
 from executor.ledger.queries import Filter
@@ -16,47 +19,36 @@ from executor.ledger.records import Record
 EVENT_PAGE = 1000
 
 _REFERENCE = re.compile(r"op_[0-9a-f]{32}")
-_NAMES = ("reference", "request_id", "principal", "tenant", "tool")
+_COUNT = TypeAdapter[int](Count, config=ConfigDict(strict=True, defer_build=True))
+_RULES = RULES | {
+    "status": f"one or more of: {', '.join(Status)}",
+    "since": "a datetime with a time zone",
+    "until": "a datetime with a time zone",
+}
+_Statuses = Annotated[
+    list[Annotated[Status, Strict(False)]],
+    Strict(False),
+    BeforeValidator(lambda status: [status] if isinstance(status, str) else status or []),
+]
 
 
 class Filters(TypedDict, total=False):
     """Every filter that is given must match."""
 
-    reference: str | None
-    request_id: str | None
-    principal: str | None
-    tenant: str | None
-    turn: int | None
-    tool: str | None
-    status: str | Iterable[str] | None
-    labels: Mapping[str, str] | None
-    since: datetime | None
-    until: datetime | None
+    reference: Text | None
+    request_id: Text | None
+    principal: Text | None
+    tenant: Text | None
+    turn: Count | None
+    tool: Text | None
+    status: Annotated[str | Iterable[str] | None, checked_as(_Statuses)]
+    labels: Labels | None
+    since: AwareDatetime | None
+    until: AwareDatetime | None
 
 
 def read_filter(engine: Engine, given: Mapping[str, Any]) -> Filter:
-    if strangers := given.keys() - Filters.__annotations__.keys():
-        raise InvalidRequest(
-            f"There is no filter {min(strangers)!r}. Choose from: {', '.join(Filters.__annotations__)}."
-        )
-    for name in ("since", "until"):
-        moment = given.get(name)
-        if moment is not None and not (isinstance(moment, datetime) and moment.utcoffset() is not None):
-            raise InvalidRequest(f"{name} must be a datetime with a time zone.")
-    status = given.get("status")
-    try:
-        statuses = [Status(one) for one in ([status] if isinstance(status, str) else status or ())]
-    except (ValueError, TypeError):
-        raise InvalidRequest(f"status must be one or more of: {', '.join(Status)}.") from None
-    longest = engine.limits.id_length
-    return Filter(
-        **{name: read_text(name, given[name], longest) for name in _NAMES if given.get(name) is not None},
-        turn=read_turn(given.get("turn")),
-        status=statuses,
-        labels=read_labels(given.get("labels"), engine.limits),
-        since=given.get("since"),
-        until=given.get("until"),
-    )
+    return Filter(**read_fields(Filters, "filter", given, engine.limits.id_length, _RULES))
 
 
 def call(engine: Engine, reference: str) -> Record:
@@ -104,6 +96,7 @@ def trail(engine: Engine, reference: str) -> list[Event]:
 
 
 def read_count(what: str, number: Any, *, least: int) -> int:
-    if type(number) is not int or not least <= number < 2**63:
-        raise InvalidRequest(f"{what} must be a whole number from {least} to 2^63 - 1.")
-    return number
+    with suppress(ValidationError):
+        if (count := _COUNT.validate_python(number)) >= least:
+            return count
+    raise InvalidRequest(f"{what} must be a whole number from {least} to 2^63 - 1.")
