@@ -64,6 +64,12 @@ def _is_lazy(value: Any, place: int) -> bool:
         return not value.done() or value.cancelled() or value.exception() is not None
     if place != _IN_DATA:
         return isinstance(value, Iterator) and type(value).__module__ in _LAZY_BY_NATURE
+    # A reply that shows its content is finished, though it may give more pages (Slack's) or be awaited (an ORM's row).
+    kind: Any = type(value)
+    if kind.__str__ is not object.__str__:
+        return False
+    if hasattr(value, "fetchone") and getattr(value, "description", ()) is None:  # a cursor that has no rows to give
+        return False
     is_async = isinstance(value, Awaitable | AsyncIterator) and not hasattr(value, "read")
     return is_async or yields_items(value) or isinstance(value, FunctionType | MethodType | partial)
 

@@ -6,10 +6,12 @@ import io
 import itertools
 import json
 import re
+import sqlite3
 import time
 from collections import OrderedDict, namedtuple
 from collections.abc import Iterable
 from concurrent.futures import Future
+from contextlib import closing
 from functools import partial
 from types import MappingProxyType, SimpleNamespace
 from typing import Any
@@ -164,6 +166,42 @@ def test_finished_work_and_libraries_objects_are_not_lazy():
     list(spent), done.set_result(1), cycle.append(cycle)
     reply = httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200))).get("http://far.invalid")
     assert not find_lazy([spent, done, cycle, reply, io.BytesIO(b"x"), range(3), {}.items(), Plain(print), Plain, json])
+
+
+class Posted:
+    """As Slack's SDK answers: the whole reply, which can also be iterated for further pages."""
+
+    def __iter__(self):
+        self.pages = [self]
+        return self
+
+    def __next__(self):
+        if not self.pages:
+            raise StopIteration
+        return self.pages.pop()
+
+    def __str__(self):
+        return "posted"
+
+
+class Saved:
+    """As a row of Tortoise ORM, which gives itself when it is awaited."""
+
+    def __await__(self):
+        return asyncio.sleep(0, self).__await__()
+
+    def __str__(self):
+        return "saved"
+
+
+def test_a_finished_reply_is_a_success_although_it_can_be_iterated_or_awaited(app):
+    with closing(sqlite3.connect(":memory:", check_same_thread=False)) as far:
+        far.execute("CREATE TABLE posts (text)")
+        app.tool(effect="external", name="post")(lambda: Posted())
+        app.tool(effect="external", name="save")(lambda: [Saved(), far.execute("INSERT INTO posts VALUES (1)")])
+        [posted], [saved] = ask(app, "post").outcomes, ask(app, "save").outcomes
+        assert (posted.result, saved.status) == (["posted"], "succeeded")
+        assert find_lazy([far.execute("SELECT * FROM posts")])
 
 
 def test_an_unknown_with_no_reconciler_promises_no_check(app):
