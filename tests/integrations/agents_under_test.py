@@ -12,7 +12,7 @@ from itertools import count
 import agents
 import pydantic_ai
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langchain_core.output_parsers.openai_tools import parse_tool_call
 from langchain_core.tools import tool as langchain_tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
@@ -20,6 +20,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, Send
+from pydantic_ai.capabilities import ProcessHistory
 from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import FunctionModel
 
@@ -31,6 +32,7 @@ class Framework:
     """`run` starts a request and `resume` goes on from its saved pause. Both leave `answers` and `paused`."""
 
     prompt = "Refund it."
+    forgets = False  # the history is trimmed to the prompt before each response
 
     def __init__(self, asynchronous):
         self.asynchronous = asynchronous
@@ -105,6 +107,8 @@ class PydanticAI(Framework):
             return ModelResponse(calls or [TextPart("Done")], finish_reason=self.finish_reason)
 
         output = [str, pydantic_ai.DeferredToolRequests]
+        if self.forgets:
+            tools["capabilities"] = [ProcessHistory(lambda messages: messages[:1] if self.script else messages)]
         self.agent = pydantic_ai.Agent(FunctionModel(respond), output_type=output, **tools)
 
     def run(self, request_id, *script):
@@ -147,7 +151,8 @@ class LangGraph(Framework):
                 additional_kwargs={"tool_calls": raw},
                 response_metadata={"finish_reason": self.finish_reason},
             )
-            return {"messages": [message]}
+            forgotten = state["messages"][1:] if self.forgets else []
+            return {"messages": [*(RemoveMessage(one.id) for one in forgotten), message]}
 
         def route(state):
             calls = state["messages"][-1].tool_calls

@@ -10,9 +10,9 @@ import agents
 import pytest
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool as langchain_tool
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command, Send, interrupt
+from langgraph.types import Command, RetryPolicy, Send, interrupt
 from pydantic_ai import DeferredToolResults
 from pydantic_ai.messages import ModelRequest, ModelResponse, ToolCallPart, ToolReturnPart, UserPromptPart
 
@@ -209,3 +209,59 @@ def test_openai_agents_tools_can_be_called_by_other_code(shop, paid):
     context = agents.tool_context.ToolContext(None, tool_name="refund", tool_call_id="c", tool_arguments=text)
     first, again = (asyncio.run(refund.on_invoke_tool(context, text)) for _ in range(2))
     assert (first, orders(paid)) == (again, ["A"])
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_a_rerun_of_a_whole_graph_replays_each_run_of_its_subgraphs(shop, beeps, asynchronous):
+    call = {"id": "call_0", "name": "beep", "args": {}}
+    inner = StateGraph(MessagesState).add_node("tools", ToolNode(langgraph.tools(shop, **OPTIONS)))
+    inner.add_node("model", lambda state: {"messages": [AIMessage("", tool_calls=[call])]})
+    inner = inner.add_edge(START, "model").add_edge("model", "tools").compile()
+    visits = []
+
+    def twice(state):
+        visits.append([inner.invoke(state), inner.invoke(state)])
+
+    middle = StateGraph(MessagesState).add_node("twice", twice).add_edge(START, "twice")
+    middle.add_conditional_edges("twice", lambda state: "twice" if len(visits) % 2 else END)
+    outer = StateGraph(MessagesState).add_node("inner", inner).add_node("middle", middle.compile())
+    outer.add_conditional_edges(START, lambda state: [Send(node, state) for node in ("inner", "inner", "middle")])
+    agent = LangGraph(asynchronous)
+    agent.build([])
+    agent.graph = outer.compile(checkpointer=agent.graph.checkpointer)
+    for _ in range(2):
+        agent.run("req-1")
+        assert len(beeps) == 6
+
+
+@pytest.mark.parametrize("kind", [PydanticAI, LangGraph])
+def test_a_later_response_is_no_retry_when_ids_restart_and_the_history_is_trimmed(kind, shop):
+    door = []
+
+    @shop.tool(effect="idempotent", repeatable=True)
+    def set_lock(locked: bool):
+        door.append(locked)
+        return {"locked": locked}
+
+    agent = kind(asynchronous=False)
+    agent.forgets = True
+    agent.guarded(shop)
+    agent.run("req-1", *[[("call_0", "set_lock", {"locked": locked})] for locked in (True, False, True)])
+    assert (agent.answers[-1], door) == ({"locked": True}, [True, False, True])
+
+
+def test_a_retry_of_the_node_around_a_subgraph_replays(shop, beeps):
+    call = {"id": "call_0", "name": "beep", "args": {}}
+    inner = StateGraph(MessagesState).add_node("tools", ToolNode(langgraph.tools(shop, **OPTIONS)))
+    inner.add_node("model", lambda state: {"messages": [AIMessage("", tool_calls=[call])]})
+    inner = inner.add_edge(START, "model").add_edge("model", "tools").compile()
+    errors = [ConnectionError()]
+
+    def delegate(state):
+        inner.invoke(state)
+        if errors:
+            raise errors.pop()
+
+    outer = StateGraph(MessagesState).add_node(delegate, retry_policy=RetryPolicy(initial_interval=0, jitter=False))
+    outer.add_edge(START, "delegate").compile().invoke({"messages": [("user", "Beep.")]})
+    assert (errors, len(beeps)) == ([], 1)

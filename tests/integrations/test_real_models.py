@@ -190,3 +190,10 @@ def test_openai_agents_leaves_a_cut_call_to_another_tool_alone(shop, paid, strea
     provider = Provider("chat", ([call("a", name="own", input={})], "length"))
     asyncio.run(with_openai_agents(shop, provider, streamed, [own, *openai_agents.tools(shop, **OPTIONS)]))
     assert orders(paid) == ["own"]
+
+
+def test_an_anthropic_stream_with_no_tools_keeps_its_text_as_a_string(shop):
+    langgraph.tools(shop, **OPTIONS)
+    provider = Provider("anthropic", ([FALLBACK, {"type": "text", "text": "Hello"}], "end_turn"))
+    model = pytest.importorskip("langchain_anthropic").ChatAnthropic(model="m", http_client=provider.client, **PLACE)
+    assert {type(chunk.content) for chunk in model.stream("Hello")} == {str}

@@ -9,7 +9,7 @@ from executor.integrations.extras import needs_extra
 with needs_extra("langgraph"):
     from langchain_core.tools import BaseTool
 
-    from executor.integrations.langgraph import messages, node
+    from executor.integrations.langgraph import messages, node, runs
     from executor.integrations.langgraph.tool import make_tool
 
 __all__ = ["tools"]
@@ -18,6 +18,7 @@ __all__ = ["tools"]
 def tools(app: Client, *, messages_key: str = "messages", **options: Unpack[Options]) -> list[BaseTool]:
     """The value for `ToolNode(...)` and `model.bind_tools(...)`. Options that are functions get the `ToolRuntime`."""
     bridge = Bridge(app, options)
+    runs.install()
     node.install()
     messages.install()
     return [make_tool(bridge, listing, messages_key) for listing in bridge.listings]

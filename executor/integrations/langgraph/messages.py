@@ -11,6 +11,7 @@ from langchain_core.utils.json import parse_partial_json
 from langgraph.prebuilt import ToolRuntime
 
 from executor.calls import JsonObject
+from executor.integrations.langgraph import runs
 from executor.integrations.placing import Call, Invoked, Response, old_turn
 from executor.integrations.screening import REFUSALS, check_ending, screen
 from executor.integrations.wrapping import wrap
@@ -58,6 +59,8 @@ def as_invoked(
     refused = screen(_blocks(message)) | screen(dropped)
     earlier = [id_ for one in messages[:-1] if isinstance(one, AIMessage) for id_ in _call_ids(one)]
     used, ids = set(earlier), _call_ids(message)
+    run, metadata = runs.current(runtime.config), runtime.config.get("metadata") or {}
+    used |= {id_ for id_ in ids if run and run.has_used(id_, metadata["langgraph_step"], message.id)}
     proposed = [(call["name"], call["args"]) for call in message.tool_calls]
     turn = old_turn(earlier + ids, message.id, None)
     found = {}
@@ -82,7 +85,8 @@ def as_invoked(
     where = info.checkpoint_ns.rpartition(":")[0] if info else None
     prompt = next((str(one.content) for one in reversed(messages) if isinstance(one, HumanMessage)), None)
     mark = [where, message.id or (info and info.checkpoint_id)]
-    return Invoked(Response(calls, [where, prompt], mark), position, sent)
+    scope = [[*run.path, metadata["langgraph_node"]] if run else where, prompt]
+    return Invoked(Response(calls, scope, mark), position, sent)
 
 
 def _check_ending(metadata: Mapping[str, Any]) -> None:
@@ -110,7 +114,7 @@ def _keep_what_a_stream_drops(original: Any, model: Any, event: Any, **keywords:
     elif block and block.type in ("fallback", "tool_use"):
         noted = {"type": block.type, "call_id": getattr(block, "id", None)}
     if noted:
-        chunk = chunk or AIMessageChunk(content=[])
+        chunk = chunk or AIMessageChunk(content="" if keywords["coerce_content_to_string"] else [])
         chunk.response_metadata[f"{_DROPPED}{event.index:04}"] = noted
     return chunk, *rest
 

@@ -15,7 +15,8 @@ from langgraph.prebuilt import ToolNode
 
 from executor.engine.callers import AsyncCaller, Caller, block
 from executor.integrations.langgraph import messages
-from executor.integrations.langgraph.tool import bridge_of, proposed_call
+from executor.integrations.langgraph.runs import proposed_call
+from executor.integrations.langgraph.tool import bridge_of
 from executor.integrations.siblings import Siblings, Stage
 from executor.integrations.wrapping import wrap
 

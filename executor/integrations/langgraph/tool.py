@@ -1,6 +1,5 @@
 """One of our tools as LangChain's `BaseTool`."""
 
-from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.messages import ToolMessage
@@ -15,11 +14,9 @@ from executor.engine.catalog import Listing
 from executor.errors import InvalidRequest
 from executor.integrations.bridge import Bridge
 from executor.integrations.langgraph import messages
+from executor.integrations.langgraph.runs import proposed_call
 from executor.integrations.placing import Call
 from executor.integrations.siblings import Siblings
-
-# The call that `ToolNode` is running, as it was before any `wrap_tool_call` saw it.
-proposed_call: ContextVar[tuple[Any, Siblings] | None] = ContextVar("executor_proposed_call", default=None)
 
 
 class _Tool(StructuredTool):

@@ -94,6 +94,9 @@ def _as_invoked(bridge: Bridge, name: str, arguments: JsonObject, ctx: RunContex
     message, stamp = responses[-1], responses[-1].timestamp.isoformat()
     earlier = [part.tool_call_id for one in responses[:-1] for part in one.tool_calls]
     used, turn = set(earlier), old_turn(earlier + [part.tool_call_id for part in message.tool_calls], stamp)
+    if (first_uses := runner.dispatch.get().first_uses) is not None:  # the history may have been trimmed
+        ids = [part.tool_call_id for part in message.tool_calls]
+        used |= {call_id for call_id in ids if first_uses.setdefault(call_id, stamp) != stamp}
     calls = []
     for part in message.tool_calls:
         call_id = part.tool_call_id

@@ -11,6 +11,7 @@ from executor.integrations.wrapping import wrap
 class Dispatch(NamedTuple):
     paused: frozenset[str] = frozenset()  # the earlier calls of its response that are deferred, or will be
     path: tuple[Any, ...] = ()  # the calls inside which its run was started, outermost first, and then itself
+    first_uses: dict[str, str] | None = None  # by call ID, the response of its run that first had it
 
 
 dispatch: ContextVar[Dispatch] = ContextVar("executor_dispatch", default=Dispatch())  # noqa: B039
@@ -36,7 +37,9 @@ async def _call_tool(original: Any, processor: Any, tool_call: Any, **keywords: 
         if call.tool_call_id in deferred or (kind in ("unapproved", "external") and not processor.tool_call_results):
             found.add(call.tool_call_id)
     responses = sum(isinstance(message, ModelResponse) for message in processor.ctx.state.message_history)
-    token = dispatch.set(Dispatch(frozenset(found), (*dispatch.get().path, [own.tool_name, call_id, responses])))
+    path = (*dispatch.get().path, [own.tool_name, call_id, responses])
+    first_uses = vars(processor.ctx.state).setdefault("_executor_first_uses", {})
+    token = dispatch.set(Dispatch(frozenset(found), path, first_uses))
     try:
         return await original(processor, tool_call, **keywords)
     except (ApprovalRequired, CallDeferred) as error:
