@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from inspect import isawaitable, iscoroutine
 from typing import Any, Literal, Unpack
 
@@ -14,7 +14,7 @@ from executor.engine.callers import AsyncCaller, Caller, block
 from executor.engine.requests import Request, RequestOptions, read_request, read_timeout
 from executor.errors import InvalidRequest, InvalidResponse, NotFound
 from executor.formats.shapes import is_object
-from executor.formats.transcript import answered_turns, ending, regrouped
+from executor.formats.transcript import answered_turns, endings, regrouped
 from executor.turn import Turn
 
 CallModel = Callable[[list[Any]], Any]
@@ -120,34 +120,39 @@ class _Loop:
 
     async def _resume(self, messages: list[Any]) -> _Step | None:
         """The response at which an earlier run stopped. Asking the model again would give its calls new keys."""
-        last = ending(messages)
-        number = answered_turns(messages[: last.end])
-        request = self._request(number)
-        if not last.output:
-            return None
-        try:
-            proposal = formats.parse(last.output, self._app.settings.limits, salt=request.salt)
-        except InvalidResponse:
-            if last.answers:
-                return None  # the application's own history, which it has answered itself
-            raise
-        needs_results = bool(proposal.calls) and not last.has_results(proposal)
-        if needs_results:
-            await self._check_made(request)
-        elif not proposal.unanswered:
-            return None
-        return _Step(proposal, number, last.end, needs_results, last.unanswered(proposal))
+        for tried, last in enumerate(endings(messages)):
+            if not last.output:
+                return None
+            request = self._request(last.number)
+            try:
+                proposal = formats.parse(last.response, self._app.settings.limits, salt=request.salt)
+            except InvalidResponse:
+                if tried:
+                    break
+                if last.answers:
+                    return None  # the application's own history, which it has answered itself
+                raise
+            step = _Step(proposal, last.number, last.end, True, last.unanswered(proposal))
+            if not proposal.calls or last.has_results(proposal):
+                return replace(step, needs_results=False) if proposal.unanswered else None
+            # Under any other names they would be new calls, and those that have run would run again.
+            if made := await self._made(request):
+                if not tried or made == [call.call_id for call in proposal.calls]:
+                    return step
+                break
+        raise NotFound(
+            "The messages end with calls that this request never made. To go on where a loop stopped, pass all "
+            "its messages with the same request_id, principal and tenant."
+        )
 
-    async def _check_made(self, request: Request) -> None:
-        # Under any other names they would be new calls, and those that have run would run again.
+    async def _made(self, request: Request) -> list[str]:
+        """The IDs of the calls that the ledger has for this turn."""
         names = {name: getattr(request, name) for name in ("request_id", "principal", "tenant", "turn")}
         try:
-            await self._app.aturn(**names) if self._caller.loop else self._app.turn(**names)
+            turn = await self._app.aturn(**names) if self._caller.loop else self._app.turn(**names)
         except NotFound:
-            raise NotFound(
-                "The messages end with calls that this request never made. To go on where a loop stopped, pass all "
-                "its messages with the same request_id, principal and tenant."
-            ) from None
+            return []
+        return [outcome.call_id for outcome in turn.outcomes]
 
     async def _ask(self, call_model: CallModel, messages: list[Any], request: Request) -> formats.Proposal:
         response = call_model(messages)

@@ -265,6 +265,55 @@ def test_a_response_may_need_both_a_person_and_the_application(shop, paid, forma
     assert len(re.findall("function_call_output|tool_call_id|tool_result|functionResponse", str(result.messages))) == 4
 
 
+def provider_made(call_id):
+    """A call that the provider ran itself, and its result."""
+    result = {"type": "function_call_output", "call_id": call_id, "output": "9"}
+    return [wire.ours("responses", pay(9, call_id)), result]
+
+
+@both_twins
+@pytest.mark.parametrize("ids", ["ab", ["", ""]], ids=["own IDs", "no IDs"])
+@pytest.mark.parametrize("layout", ["pab", "apb", "abp", "abpm", "paqb", "paqbr"])
+def test_a_pause_resumes_though_the_provider_wrote_results_into_its_output(shop, paid, run, ids, layout):
+    parts = {name: provider_made(name) for name in "pqr"} | {"m": [wire.said("responses", "One moment.")]}
+    parts |= {name: [wire.ours("responses", pay(n, id_))] for name, n, id_ in zip("ab", (2, 500), ids, strict=True)}
+    earlier = run(shop, Model("responses", [pay(1)]), QUESTION, max_steps=1, **NAMES)
+    model = asking("responses", *(item for name in layout for item in parts[name]))
+    first = run(shop, model, earlier.messages, **NAMES)
+    assert (first.stopped, paid) == ("needs_person", [1, 2])
+    assert run(shop, model, first.messages, **NAMES).stopped == "needs_person"
+    with pytest.raises(NotFound, match="same request_id"):
+        run(shop, model, first.messages, request_id="req-2", principal="bot")
+
+    shop.approve(first.outcomes[1].reference, actor="operator", reason="Checked.")
+    result = run(shop, model, first.messages, **NAMES)
+    assert (result.stopped, paid) == ("done", [1, 2, 500, 7])
+    asked, answered = (
+        sorted(item["call_id"] for item in result.messages if item.get("type") == kind)
+        for kind in ("function_call", "function_call_output")
+    )
+    assert asked == answered
+
+
+@pytest.mark.parametrize("ours", [[], [wire.ours("responses", pay(1))]], ids=["alone", "with ours"])
+def test_a_result_that_the_provider_wrote_does_not_hide_the_applications_item(shop, paid, ours):
+    model = asking("responses", wire.SHELL, *provider_made("p"), *ours, wire.said("responses", "One moment."))
+    first = run_loop(shop, model, QUESTION, **NAMES)
+    second = run_loop(shop, model, first.messages, **NAMES)
+    assert (second.stopped, second.unanswered, second.messages) == ("unanswered", [wire.SHELL], first.messages)
+    reply = {"type": "shell_call_output", "call_id": "s", "output": []}
+    assert run_loop(shop, model, [*second.messages, reply], **NAMES).stopped == "done"
+    assert paid == [1] * len(ours) + [7]
+
+
+@pytest.mark.parametrize("call_id", ["call_0", "other"])
+def test_a_call_that_was_never_made_is_not_taken_for_part_of_the_turn_before(shop, paid, call_id):
+    first = run_loop(shop, Model("responses", [pay(1)]), QUESTION, max_steps=1, **NAMES)
+    with pytest.raises(NotFound, match="never made"):
+        run_loop(shop, Model("responses"), [*first.messages, wire.ours("responses", pay(2, call_id))], **NAMES)
+    assert paid == [1]
+
+
 def test_a_declined_call_is_not_paid_before_or_after_a_pause(shop, paid):
     declined, *later = (wire.ours("anthropic", pay(n, "")) for n in (12, 1, 500))
     model = asking("anthropic", declined, wire.FALLBACK, *later)

@@ -1,12 +1,12 @@
 """Where a conversation stands, told from its transcript alone and the same in every format."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, takewhile
 from typing import Any
 
 from executor.calls import JsonObject
-from executor.formats import ownership, writing
+from executor.formats import ownership, responses, writing
 from executor.formats.proposal import Proposal
 from executor.formats.shapes import as_object, is_object
 
@@ -35,6 +35,12 @@ class Ending:
     output: list[JsonObject]
     answers: list[JsonObject]
     end: int  # where the output ends, and the messages that hold the answers begin
+    number: int  # of its turn
+
+    @property
+    def response(self) -> Any:
+        """The output, to be read again. A bare list that holds a result would be refused as a transcript."""
+        return {"object": "response", "output": self.output} if any(map(is_result, self.output)) else self.output
 
     def has_results(self, proposal: Proposal) -> bool:
         """Whether our own calls have been answered. Their results are always written together."""
@@ -52,13 +58,36 @@ class Ending:
         return [answer for answer in self.answers if ownership.answered_id(answer) not in theirs]
 
 
-def ending(messages: Sequence[Any]) -> Ending:
+def endings(messages: Sequence[Any]) -> Iterator[Ending]:
+    """Each way to read the end of a transcript, shortest first.
+
+    A Responses output can hold results that the provider wrote, which look like ours. So an output that is still open
+    may have begun before any of the results that precede it, and only the ledger knows which.
+    """
     replies = list(takewhile(bool, map(_answers, reversed(messages))))[::-1]
     end = len(messages) - len(replies)
-    tail = list(takewhile(_is_output, map(_view, reversed(messages[:end]))))[::-1]
+    answers = [answer for reply in replies for answer in reply]
     # Responses has many items for one response, each with a type. The others have one message.
-    output = [item for item in tail if "type" in item] if tail and "type" in tail[-1] else tail[-1:]
-    return Ending(output, [answer for reply in replies for answer in reply], end)
+    items = list(takewhile(_is_item, map(_view, reversed(messages[:end]))))[::-1]
+    if all(map(is_result, items)):
+        output = [message for message in map(_view, messages[:end][-1:]) if _is_output(message)]
+        yield Ending(output, answers, end, answered_turns(messages[:end]))
+        return
+
+    open_at = _open_places([*items, *answers])
+    written: list[JsonObject] = []
+    if any(_is_ours(items[place]) for place in open_at):
+        # We answer all our calls at once, so while one is open, the results of such calls are the provider's.
+        calls = {ownership.item_id(item) for item in items if _is_ours(item)}
+        written = [answer for answer in answers if ownership.answered_id(answer) in calls]
+        answers = [answer for answer in answers if ownership.answered_id(answer) not in calls]
+    number = answered_turns(messages[:end])
+    for start in reversed(range(len(items))):
+        if is_result(items[start]) or (start and not is_result(items[start - 1])):
+            continue
+        if not open_at or start <= open_at[0]:
+            yield Ending(items[start:] + written, answers, end, number)
+        number -= 1
 
 
 def regrouped(proposal: Proposal, replies: Sequence[Any]) -> list[Any]:
@@ -74,6 +103,27 @@ def regrouped(proposal: Proposal, replies: Sequence[Any]) -> list[Any]:
 
     parts = [part for reply in map(_view, replies) for part in _parts(reply) or [reply]]
     return writing.messages(proposal.format, [], sorted(parts, key=place))
+
+
+def _open_places(items: Sequence[JsonObject]) -> list[int]:
+    """Where the calls are that no later item answers."""
+    answered = {ownership.answered_id(item): place for place, item in enumerate(items) if ownership.is_answer(item)}
+    return [
+        place
+        for place, item in enumerate(items)
+        if (responses.argument_field(item) or ownership.asks_application(item))
+        and ownership.item_id(item)
+        and all(answered.get(one, -1) < place for one in _ids(item))
+    ]
+
+
+def _is_ours(item: JsonObject) -> bool:
+    return bool(responses.argument_field(item)) and not ownership.qualifiers(item)
+
+
+def _is_item(item: JsonObject) -> bool:
+    """Whether a Responses output could hold this."""
+    return "type" in item and (_is_output(item) or is_result(item))
 
 
 def _ids(item: JsonObject) -> list[Any]:
