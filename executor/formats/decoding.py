@@ -8,8 +8,9 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from executor.calls import JsonObject, Limits
@@ -20,6 +21,7 @@ _MATERIAL = Decimal("0.001")
 _BLANK = re.compile(r"(?:[ \t\r\n\ufeff]|\[DONE\])*")
 _EVENT_FIELD = re.compile(r"(?:data|event|id|retry)?:")
 _LINE = re.compile(r'\{"|(?:data|event|id|retry)?:|\[DONE\]|$')
+_BYTES_LINE = re.compile(_LINE.pattern.encode())
 _KEEP_ALIVES = ("ping", "keepalive", "keep-alive", "heartbeat")
 
 
@@ -64,7 +66,9 @@ def _fraction(text: str) -> float:
     return value if is_spelling and abs(written - printed) < _MATERIAL else Rounded(value)
 
 
-DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_int=_integer, parse_float=_fraction)
+_HOOKS: dict[str, Any] = {"object_pairs_hook": _object, "parse_int": _integer, "parse_float": _fraction}
+DECODER = json.JSONDecoder(**_HOOKS)
+loads: Callable[[bytes | bytearray], Any] = partial(json.loads, **_HOOKS)
 encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
@@ -88,14 +92,12 @@ def decode(body: str | bytes | bytearray, limits: Limits) -> Iterator[Any]:
 def join_pieces(pieces: list[Any]) -> str | bytes:
     """The body that an HTTP client gave in chunks, or in lines without their ends."""
     if all(isinstance(piece, str) for piece in pieces):
-        texts = pieces
-    elif all(isinstance(piece, bytes | bytearray) for piece in pieces):
-        texts = [piece.decode("latin-1") for piece in pieces]
-    else:
-        raise refusals.unknown_format("a stream that mixes text with other values")
-    lines = all("\n" not in text and _LINE.match(text) for text in texts)
-    body = ("\n" if lines else "").join(texts)
-    return body if texts is pieces else body.encode("latin-1")
+        lines = all("\n" not in piece and _LINE.match(piece) for piece in pieces)
+        return ("\n" if lines else "").join(pieces)
+    if all(isinstance(piece, bytes | bytearray) for piece in pieces):
+        lines = all(b"\n" not in piece and _BYTES_LINE.match(piece) for piece in pieces)
+        return (b"\n" if lines else b"").join(pieces)
+    raise refusals.unknown_format("a stream that mixes text with other values")
 
 
 def _skip_blank(text: str, position: int) -> int:

@@ -84,7 +84,7 @@ def _parse(data: bytes | str, source: str) -> tuple[str, dict[str, Any]]:
     if len(data) > _LARGEST:
         raise PolicyError(f"{source} is larger than {_LARGEST >> 20} MiB, the limit for a policy file")
     try:
-        text = data.decode("utf-8-sig") if isinstance(data, bytes) else data.removeprefix("\ufeff")
+        text = data if isinstance(data, str) else data.decode("utf-8-sig")
         return text, tomllib.loads(text, parse_float=Decimal)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1

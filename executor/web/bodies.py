@@ -8,7 +8,7 @@ from starlette.requests import ClientDisconnect
 
 from executor.calls import JsonObject
 from executor.errors import InvalidRequest, LimitExceeded
-from executor.formats.decoding import DECODER, RepeatedKey
+from executor.formats.decoding import RepeatedKey, loads
 from executor.web.problems import UnreadableBody, name_field
 
 
@@ -28,7 +28,7 @@ async def read(request: Request, most: int) -> bytearray:
 def fields(body: bytearray, known: Collection[str]) -> JsonObject:
     """The body's object. A field that is null counts as left out."""
     try:
-        value = DECODER.decode(body.decode(json.detect_encoding(body)))
+        value = loads(body)
     except UnicodeDecodeError as error:
         raise UnreadableBody(f"Byte {error.start} of the body is not valid. Send uncompressed UTF-8.") from None
     except json.JSONDecodeError as error:

@@ -51,6 +51,7 @@ FORMS = {
     "open file": lambda events: io.StringIO(sse(events)),
     "chunks of bytes": lambda events: in_threes(sse(events).encode()),
     "chunks of one line": lambda events: in_threes(json.dumps(events)),
+    "lines of bytes without ends": lambda events: [line for line in sse(events).encode().splitlines() if line],
     "lines without ends": lambda events: [line for line in sse(events).splitlines() if line] + ["data: [DONE]"],
 }
 

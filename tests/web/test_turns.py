@@ -113,6 +113,8 @@ def test_a_body_as_editors_save_it_is_the_same_request(service, shop):
     for encoding in ("utf-8", "utf-8-sig", "utf-16"):
         assert outcome(caller.post("/v1/turns", content=text.encode(encoding)))["status"] == "succeeded"
     assert problem(caller.post("/v1/turns", content=text.encode("cp1252"))) == (400, "unreadable_body")
+    surrogate = text.replace('"é"', '"\ud800"').encode("utf-8", "surrogatepass")
+    assert problem(caller.post("/v1/turns", content=surrogate)) == (422, "invalid_request")
     assert shop.effects == ["é"]
 
 
