@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
@@ -35,7 +36,7 @@ class Settings(BaseSettings):
     app: str | None = Field(None, description="The `module:attribute` that holds your tools")
     database_url: str | None = Field(None, repr=False, description="`postgresql://...`, or `embedded`")
     broker_url: str | None = Field(None, repr=False, description="Redis or RabbitMQ; unset means PGMQ in the database")
-    data_dir: Path | None = Field(None, description="The embedded ledger's folder. Unset: the project's `.executor`")
+    data_dir: Path | None = Field(None, description="The embedded ledger's folder. Unset: `./.executor`")
     log_level: LogLevel | None = Field(None, description="Unset: `info` in a worker or server, else `warning`")
 
     lease_seconds: Seconds = Field(30, description="How long a silent holder keeps a call")
@@ -102,7 +103,7 @@ def load_settings(**overrides: Any) -> Settings:
     origin()
     try:
         _refuse_slips()
-        return Settings(**overrides)
+        return _anchored(Settings(**overrides))
     except ValidationError as error:
         faults = (f"EXECUTOR_{str(fault['loc'][0]).upper()}: {fault['msg']}" for fault in error.errors())
         raise ConfigurationError("; ".join(faults) + ".") from None
@@ -113,10 +114,25 @@ def load_settings(**overrides: Any) -> Settings:
         raise ConfigurationError(f"Cannot read .env ({type(error).__name__}). It must be readable UTF-8.") from None
 
 
+def in_file(path: Path) -> Mapping[str, str | None]:
+    """What a `.env` sets, empty values included, under names in lower case."""
+    return DotEnvSettingsSource(Settings, env_file=path, env_ignore_empty=False).env_vars
+
+
+def _anchored(settings: Settings) -> Settings:
+    """A `.env` that was found after a `chdir` means a ledger beside itself, unless the first folder has that ledger."""
+    folder = settings.data_dir
+    if folder is None or os.path.isdir(origin().folder / folder):
+        return settings
+    written = in_file(Path(".env")).get("executor_data_dir")
+    if written and Path(written) == folder and Path.cwd() != origin().folder:
+        return settings.model_copy(update={"data_dir": folder.absolute()})
+    return settings
+
+
 def _refuse_slips() -> None:
     """An ignored `EXECUTOR_REDACT_FIELD` would store what it was meant to hide."""
-    in_file = DotEnvSettingsSource(Settings, env_ignore_empty=False).env_vars
-    for place, names in (("the environment", list(os.environ)), (".env", list(in_file))):
+    for place, names in (("the environment", list(os.environ)), (".env", list(in_file(Path(".env"))))):
         for name in map(str.upper, names):
             if name.startswith("EXECUTOR_") and (meant := _meant(name.removeprefix("EXECUTOR_").lower())):
                 raise ConfigurationError(

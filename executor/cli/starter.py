@@ -1,7 +1,6 @@
 """`init`."""
 
 import os
-import re
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -45,16 +44,27 @@ def _write(folder: Path) -> dict[str, str]:
             code="file_exists",
         )
     env = folder / ".env"
-    old = env.read_text(encoding="utf-8-sig") if env.exists() else ""
-    # A setting that is already there may name a real ledger, so it stays.
-    unset = [name for name in _SETTINGS if not re.search(rf"(?im)^\s*(export\s+)?{name}\s*=", old)]
+    unset = _missing_settings(env)
     written = {name: purpose for name, purpose in _FILES.items() if name not in present}
     folder.mkdir(parents=True, exist_ok=True)
     for name in written:
         (folder / name).write_bytes(contents[name])
     if unset:
+        unended = env.exists() and env.read_bytes()[-1:] not in (b"", b"\n")
         with env.open("a", encoding="utf-8") as file:
-            file.write("\n" if old and not old.endswith("\n") else "")
-            file.writelines(f"{name}={_SETTINGS[name]}\n" for name in unset)
-        written[".env"] = " and ".join(unset)
+            file.write("\n" if unended else "")
+            file.writelines(f"{name}={value}\n" for name, value in unset.items())
+        written[".env"] = ", ".join(unset)
     return written
+
+
+def _missing_settings(env: Path) -> dict[str, str]:
+    """A setting that is already there may name a real ledger, so it stays."""
+    from executor.embedded.location import name_for_project
+    from executor.settings import EMBEDDED, in_file
+
+    given = in_file(env)
+    missing = {name: value for name, value in _SETTINGS.items() if name.lower() not in given}
+    if (given.get("executor_database_url") or EMBEDDED).strip() == EMBEDDED and "executor_data_dir" not in given:
+        missing["EXECUTOR_DATA_DIR"] = name_for_project(env.parent)
+    return missing

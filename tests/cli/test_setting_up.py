@@ -1,5 +1,9 @@
+import os
 from pathlib import Path
 
+import pytest
+
+from executor.settings import load_settings
 from tests.support.servers import wait_until
 
 
@@ -18,6 +22,24 @@ def test_init_keeps_the_ledger_that_is_already_set(cli):
     Path(".env").write_text("export executor_database_url = postgresql:///real")
     assert [cli("init").code, cli("init").code] == [0, 0]
     assert Path(".env").read_text() == "export executor_database_url = postgresql:///real\nEXECUTOR_APP=tools:app\n"
+
+
+@pytest.mark.parametrize(("ledger", "fix"), [(".executor", "../.executor"), ("shop/bin/.executor", "bin/.executor")])
+def test_init_passes_over_no_ledger_that_the_folders_programs_may_have_used(cli, ledger, fix):
+    Path(ledger).mkdir(parents=True)
+    Path("shop/bin").mkdir(parents=True, exist_ok=True)
+    refused = cli("init", "shop")
+    assert refused.code == 1 and f"EXECUTOR_DATA_DIR={fix} " in refused.err
+    assert os.listdir("shop") == ["bin"]
+    Path("shop/.env").write_text(f"EXECUTOR_DATA_DIR={fix}\n")
+    assert cli("init", "shop").code == 0
+    assert Path("shop/.env").read_text().count("EXECUTOR_DATA_DIR") == 1
+
+
+def test_init_reads_env_as_the_settings_do(cli):
+    Path(".env").write_text("NOTE=\"see\nEXECUTOR_APP=old:app\"\n'EXECUTOR_DATABASE_URL'=postgresql:///real\n")
+    assert cli("init").code == 0
+    assert (load_settings().app, load_settings().database_url) == ("tools:app", "postgresql:///real")
 
 
 def test_doctor_leads_from_nothing_to_a_ledger(cli, monkeypatch, empty_database_url):
