@@ -6,8 +6,8 @@ from typing import Any, ParamSpec, TypeVar, Unpack
 
 from executor.client import Client
 from executor.engine import turns
-from executor.engine.callers import AsyncCaller, Caller, block
 from executor.engine.requests import RequestOptions
+from executor.engine.runtime.callers import AsyncCaller, Caller, block
 from executor.errors import ToolDefinitionError
 from executor.tools import Tool, ToolOptions
 from executor.turn import Turn

@@ -11,14 +11,16 @@ from executor import formats, wiring
 from executor.broker import Publisher, broker_kind
 from executor.calls import Event, JsonObject, Outcome
 from executor.durations import Duration
-from executor.engine import answers, decisions, retention, searches, turns
-from executor.engine.callers import AsyncCaller, Caller, block
-from executor.engine.catalog import Listing
-from executor.engine.core import Engine
+from executor.engine import turns
+from executor.engine.admin import decisions, retention, searches
+from executor.engine.admin.searches import Filters
+from executor.engine.answering import answers
+from executor.engine.process.catalog import Listing
+from executor.engine.process.engine import Engine
 from executor.engine.requests import RequestOptions, read_request
-from executor.engine.searches import Filters
+from executor.engine.runtime.callers import AsyncCaller, Caller, block
 from executor.errors import ConfigurationError, InvalidRequest
-from executor.ledger.queries import PAGE
+from executor.ledger.reporting.queries import PAGE
 from executor.policy_table import PolicyTable
 from executor.settings import Settings, load_settings
 from executor.telemetry import logs
@@ -104,7 +106,7 @@ class Client:
         found = catalog.own() or list(catalog.published().values())
         if principal is None:
             return found
-        policy = self.engine.rulebook.refresh().policy
+        policy = self.engine.policy_cache.refresh().policy
         return [listing for listing in found if policy.could_call(principal, listing.name)]
 
     def definitions(self, format: str, *, principal: str | None = None) -> list[JsonObject]:

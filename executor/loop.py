@@ -10,8 +10,8 @@ from executor import formats
 from executor.app import Executor
 from executor.calls import JsonObject, Outcome
 from executor.client import Client
-from executor.engine.callers import AsyncCaller, Caller, block
 from executor.engine.requests import Request, RequestOptions, read_request, read_timeout
+from executor.engine.runtime.callers import AsyncCaller, Caller, block
 from executor.errors import InvalidRequest, InvalidResponse, NotFound
 from executor.formats.shapes import is_object
 from executor.formats.transcript import answered_turns, endings, regrouped

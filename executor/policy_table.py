@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from executor.calls import JsonObject
-from executor.engine.core import Engine
+from executor.engine.process.engine import Engine
 from executor.engine.requests import read_context, read_name
 from executor.errors import NotFound
-from executor.ledger import rules as table
+from executor.ledger.access import rules as table
 from executor.policy import Explanation, Facts, Rule, file
 from executor.twins import twin
 
@@ -19,7 +19,7 @@ class PolicyTable:
         self._engine = engine
 
     def rules(self) -> list[Rule]:
-        return list(self._engine().rulebook.refresh().policy.rules)
+        return list(self._engine().policy_cache.refresh().policy.rules)
 
     def add(self, *, principal: str, tool: str, decision: str, actor: str = "application", **more: Any) -> Rule:
         """Add a rule unless an equal one is in force. `more` is `when`, `limit`, `per`, `sum`, `by`, `over`, `note`."""
@@ -56,7 +56,7 @@ class PolicyTable:
         ours = engine.catalog.tools.get(tool)
         values = ours.validate(arguments).values if ours and arguments is not None else arguments or {}
         facts = Facts(principal, tenant, tool, values, read_context(context, engine.limits))
-        return engine.rulebook.refresh().policy.explain(facts)
+        return engine.policy_cache.refresh().policy.explain(facts)
 
     arules = twin(rules)
     aadd = twin(add)
@@ -68,5 +68,5 @@ class PolicyTable:
     def _edit(self, plan: table.Edit, actor: str) -> tuple[list[Rule], list[Rule]]:
         engine = self._engine()
         changed = table.edit(engine.database, plan, read_name("actor", actor, engine.limits.id_length))
-        engine.rulebook.refresh()
+        engine.policy_cache.refresh()
         return changed

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 from executor import formats
 from executor.calls import OPEN, Answer, Format, JsonObject, Outcome
-from executor.engine import answers, following
-from executor.engine.callers import AsyncCaller, Caller, block
+from executor.engine.answering import answers
 from executor.engine.requests import read_timeout
-from executor.engine.turns import Standing
+from executor.engine.runtime.callers import AsyncCaller, Caller, block
+from executor.engine.turns import TurnState
+from executor.engine.waiting import waiter
 
 if TYPE_CHECKING:
-    from executor.engine.core import Engine
+    from executor.engine.process.engine import Engine
 
 
 class Turn:
@@ -19,7 +20,7 @@ class Turn:
 
     __slots__ = ("_engine", "_outcomes", "_standing")
 
-    def __init__(self, engine: Callable[[], "Engine"], standing: Standing) -> None:
+    def __init__(self, engine: Callable[[], "Engine"], standing: TurnState) -> None:
         self._engine = engine
         self._standing = standing
         self._outcomes: list[Outcome] | None = None
@@ -89,6 +90,6 @@ class Turn:
 
     async def _wait(self, caller: Caller, timeout: float | None) -> "Turn":
         proposal, records, replayed, submitted_at, rows = self._standing
-        records = await following.wait(self._engine(), caller, records, read_timeout(timeout), submitted_at, rows)
-        self._standing, self._outcomes = Standing(proposal, records, replayed, rows=rows), None
+        records = await waiter.wait(self._engine(), caller, records, read_timeout(timeout), submitted_at, rows)
+        self._standing, self._outcomes = TurnState(proposal, records, replayed, rows=rows), None
         return Turn(self._engine, self._standing)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from executor.errors import ConfigurationError, SchemaMismatch
-from executor.ledger.database import Database
+from executor.ledger.connection.database import Database
 from executor.settings import EMBEDDED, Settings, origin
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def open_database(settings: Settings, on_start: Callable[[], None] = lambda: Non
 
 def migrate(settings: Settings, database: Database) -> str | None:
     """Bring the schema up to date, and return the revision that it had."""
-    from executor.ledger.migrate import upgrade
+    from executor.ledger.schema.migrate import upgrade
 
     return upgrade(database, lambda connection: install_queue(settings, connection))
 

@@ -6,8 +6,8 @@ from alembic import context
 from sqlalchemy import Connection
 
 from executor.errors import ExecutorError
-from executor.ledger.migrate import ALEMBIC_OPTIONS, migrating
-from executor.ledger.tables import SCHEMA, metadata
+from executor.ledger.schema.migrate import ALEMBIC_OPTIONS, migrating
+from executor.ledger.schema.tables import SCHEMA, metadata
 from executor.settings import load_settings
 from executor.wiring import install_queue, open_database
 

@@ -9,8 +9,8 @@ from benchmarks.chaos import sabotage, shop
 from benchmarks.chaos.far_side import FarSide
 from executor import Client
 from executor.broker.worker import Worker
-from executor.engine import faults
-from executor.engine.invocations import persist
+from executor.engine.execution.invoke import persist
+from executor.engine.runtime import faults
 from tests.support.servers import wait_until
 
 # Callers move on after this long, and leave the rest of a turn to the workers.

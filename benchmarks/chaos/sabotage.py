@@ -4,8 +4,9 @@ import secrets
 
 from executor import keys
 from executor.calls import Effect
-from executor.engine import endings, recovery
-from executor.ledger import durability
+from executor.engine.answering import endings
+from executor.engine.worker import rescuer
+from executor.ledger.connection import durability
 
 
 def rerun():
@@ -32,7 +33,7 @@ def no_intents():
 
 def no_recovery():
     """Never take a lease back."""
-    recovery.expire = lambda *_: 0
+    rescuer.expire = lambda *_: 0
 
 
 def local_commits():

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from benchmarks.comparison.refund import die_once, pay
 from executor import Client, Executor, ToolContext
 from executor.broker.worker import Worker
-from executor.engine import faults
+from executor.engine.runtime import faults
 from tests.support.proposals import chat
 
 NAME, DISTRIBUTION = "This project", "idempotent-executor"

@@ -6,7 +6,7 @@ from math import ceil
 import psycopg
 
 from executor import keys
-from executor.ledger import tables
+from executor.ledger.schema import tables
 
 # How `keys.request_prefix` begins a reference, so that a search by request finds the copy.
 _REFERENCE = f"""

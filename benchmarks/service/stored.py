@@ -20,7 +20,7 @@ from benchmarks.service.timing import Step, compare, each
 from benchmarks.speed import ours, work
 from benchmarks.speed.work import orders, sized
 from executor import Outcome, Status
-from executor.engine import recovery
+from executor.engine.worker import rescuer
 from executor.testing import propose
 from executor.web import keys
 from tests.support.servers import new_database
@@ -89,7 +89,7 @@ class Ledger:
                            effect = 'external', started_at = now(), due_at = now()
                        WHERE status = 'pending' AND due_at IS NOT NULL"""
                 )
-                yield partial(recovery.sweep, self.app.engine, Status.RUNNING)
+                yield partial(rescuer.sweep, self.app.engine, Status.RUNNING)
                 if claimed.rowcount != EXPIRED or self.page(status="running"):
                     raise AssertionError("the sweep did not recover every lease")
 

@@ -10,8 +10,10 @@ from executor.calls import Status
 from executor.cli import loading
 from executor.cli.policy import known_tools
 from executor.errors import DatabaseUnavailable, ExecutorError
-from executor.ledger import durability, lookups, workers
-from executor.ledger.tables import REVISION
+from executor.ledger.access import workers
+from executor.ledger.calls import lookups
+from executor.ledger.connection import durability
+from executor.ledger.schema.tables import REVISION
 from executor.policy.doubts import doubts
 from executor.policy.patterns import matches
 from executor.settings import EMBEDDED

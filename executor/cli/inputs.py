@@ -15,7 +15,7 @@ from executor.calls import Limits
 from executor.errors import InvalidRequest
 
 if TYPE_CHECKING:
-    from executor.engine.searches import Filters
+    from executor.engine.admin.searches import Filters
 
 
 def read_file(path: str, limit: int, typed_in: Path = Path()) -> bytes:

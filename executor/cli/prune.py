@@ -8,7 +8,7 @@ from typer import Option
 from executor.cli import inputs, loading, options, terminal
 
 if TYPE_CHECKING:
-    from executor.engine.searches import Filters
+    from executor.engine.admin.searches import Filters
 
 
 def prune(

@@ -5,7 +5,7 @@ from executor.cli import loading, options, terminal
 
 def migrate(as_json: options.AsJson = False, app: options.App = None) -> None:
     """Create the ledger's tables, or bring them up to date."""
-    from executor.ledger.tables import REVISION
+    from executor.ledger.schema.tables import REVISION
 
     with loading.client(app) as client:
         with terminal.progress("Migrating"):

@@ -139,7 +139,8 @@ def _wait(client: "Client", turn: "Turn", seconds: float) -> "Turn":
 
 
 def _remark_on_workers(client: "Client", turn: "Turn") -> None:
-    from executor.ledger import lookups, workers
+    from executor.ledger.access import workers
+    from executor.ledger.calls import lookups
 
     run = client.engine.database.run
     served = {queue for worker in workers.known(run) if worker.live for queue in worker.queues}

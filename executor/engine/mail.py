@@ -5,7 +5,7 @@ import threading
 from asyncio import AbstractEventLoop
 from collections.abc import Callable
 
-from executor.engine.threads import guarded
+from executor.engine.runtime.threads import guarded
 
 _undelivered: dict[AbstractEventLoop, list[Callable[[], object]]] = {}
 _lock = threading.RLock()

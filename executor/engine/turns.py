@@ -6,19 +6,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from executor.calls import OPEN, JsonObject
-from executor.engine import accepting, following, naming
-from executor.engine.callers import Caller
-from executor.engine.core import Engine
-from executor.engine.driving import Driver
+from executor.engine.admission import insert, naming
+from executor.engine.process.engine import Engine
 from executor.engine.requests import Request, read_request, read_timeout
+from executor.engine.runtime.callers import Caller
+from executor.engine.waiting import waiter
+from executor.engine.waiting.driver import Driver
 from executor.errors import ExecutorError, NotFound
 from executor.formats import Proposal, stored
-from executor.ledger import lookups, queries
-from executor.ledger.records import Record
+from executor.ledger.calls import lookups
+from executor.ledger.calls.records import Record
+from executor.ledger.reporting import queries
 from executor.telemetry import spans
 
 
-class Standing(NamedTuple):
+class TurnState(NamedTuple):
     """A response's calls as they were last seen."""
 
     proposal: Proposal
@@ -28,7 +30,7 @@ class Standing(NamedTuple):
     rows: Sequence[JsonObject] = ()  # of an unfinished `execute`, which a later wait goes on with
 
 
-async def submit(engine: Engine, caller: Caller, items: Iterable[tuple[Any, Mapping[str, Any]]]) -> list[Standing]:
+async def submit(engine: Engine, caller: Caller, items: Iterable[tuple[Any, Mapping[str, Any]]]) -> list[TurnState]:
     """Every response is read before any is stored, so a bad one refuses them all."""
     with spans.accepting("submit") as trace:
         read = []
@@ -41,47 +43,47 @@ async def submit(engine: Engine, caller: Caller, items: Iterable[tuple[Any, Mapp
                 raise type(error)(f"Item {position}: {error.message}", code=error.code) from None
         await _learn_tools(engine, caller, [proposal for _, proposal in read])
         submissions = [
-            accepting.prepare(engine, request, proposal, refs, trace, here=False)
+            insert.prepare(engine, request, proposal, refs, trace, here=False)
             for (request, proposal), refs in zip(read, await naming.references(engine, caller, read), strict=True)
         ]
         began = time.monotonic()
-        await accepting.accept(engine, caller, submissions, here=False)
-    return [Standing(one.proposal, one.records, one.replayed, began) for one in submissions]
+        await insert.accept(engine, caller, submissions, here=False)
+    return [TurnState(one.proposal, one.records, one.replayed, began) for one in submissions]
 
 
 async def execute(
     engine: Engine, caller: Caller, response: Any, options: Mapping[str, Any], timeout: float | None
-) -> Standing:
+) -> TurnState:
     seconds = read_timeout(timeout)
     with spans.accepting("execute") as trace:
         request, proposal = await _read(engine, caller, response, options)
         if not proposal.calls:
-            return Standing(proposal, [], [])
-        if engine.rulebook.cached is None:
-            await caller.offload(engine.errands, engine.rulebook.refresh)
+            return TurnState(proposal, [], [])
+        if engine.policy_cache.cached is None:
+            await caller.offload(engine.errands, engine.policy_cache.refresh)
         await _learn_tools(engine, caller, [proposal])
         [refs] = await naming.references(engine, caller, [(request, proposal)])
-        submission = accepting.prepare(engine, request, proposal, refs, trace, here=True)
+        submission = insert.prepare(engine, request, proposal, refs, trace, here=True)
         watch = engine.watchers.add([row["ref"] for row in submission.admission.rows])
         try:
-            accepting.ask_for_claims(engine, submission)
-            await accepting.accept(engine, caller, [submission], here=True)
+            insert.ask_for_claims(engine, submission)
+            await insert.accept(engine, caller, [submission], here=True)
             engine.watchers.show(watch, submission.records)
             refs = [record.ref for record in submission.records]
-            records = await following.follow(
+            records = await waiter.follow(
                 engine, caller, watch, refs, seconds, Driver(engine, caller, watch, submission.admission.rows)
             )
         except BaseException:
             if caller.loop is None:  # such as Ctrl-C. A cancelled task's statement still ends on its own thread
-                accepting.abandon(engine, [submission])
+                insert.abandon(engine, [submission])
             raise
         finally:
             engine.watchers.remove(watch)
     unfinished = any(record.status in OPEN for record in records)
-    return Standing(proposal, records, submission.replayed, rows=submission.admission.rows if unfinished else ())
+    return TurnState(proposal, records, submission.replayed, rows=submission.admission.rows if unfinished else ())
 
 
-def pick_up(engine: Engine, request: Request) -> Standing:
+def pick_up(engine: Engine, request: Request) -> TurnState:
     """The model's own output is not stored, so it is rebuilt from the calls, with their arguments redacted."""
     run = engine.database.run
     latest = queries.latest_of_request(run, request.tenant, request.principal, request.request_id, request.turn)
@@ -90,12 +92,12 @@ def pick_up(engine: Engine, request: Request) -> Standing:
     records = lookups.turns(run, {latest.turn_id: 0}).get(latest.turn_id) if latest.turn_id else None
     records = records or [latest]
     calls = [stored.call(one.wire, one.call_id, one.tool, json.loads(one.arguments or "{}")) for one in records]
-    return Standing(stored.proposal(latest.wire, calls), records, [True] * len(records))
+    return TurnState(stored.proposal(latest.wire, calls), records, [True] * len(records))
 
 
 async def _read(engine: Engine, caller: Caller, response: Any, options: Mapping[str, Any]) -> tuple[Request, Proposal]:
     request = read_request(options, engine.limits)
-    if isinstance(response, accepting.Part):
+    if isinstance(response, insert.Part):
         return request, response
     return request, await caller.parse(response, engine.limits, request.salt)
 

@@ -12,13 +12,17 @@ from executor import keys
 from executor.app import Executor
 from executor.calls import OPEN, Effect, JsonObject, Outcome, Status
 from executor.client import Client
-from executor.engine import answers, blockers, following, searches, turns
-from executor.engine.callers import Caller
-from executor.engine.catalog import Listing
+from executor.engine import turns
+from executor.engine.admin import searches
+from executor.engine.answering import answers
+from executor.engine.process import blockers
+from executor.engine.process.catalog import Listing
 from executor.engine.requests import read_request, read_timeout
+from executor.engine.runtime.callers import Caller
+from executor.engine.waiting import waiter
 from executor.errors import ConfigurationError, InvalidRequest
 from executor.integrations.placing import Call, Invoked, place, read_calls
-from executor.ledger.records import Record
+from executor.ledger.calls.records import Record
 
 _ASKER = ("request_id", "principal", "tenant", "context", "labels")
 _TIMEOUT_SECONDS = 300  # outlasts three attempts at the default tool timeout, and ends a wait for absent workers
@@ -79,7 +83,7 @@ class Bridge:
             await turns.submit(engine, caller, [(held_back, options)])
         if self._via_queue:
             [standing] = await turns.submit(engine, caller, [(part, options)])
-            [record] = await following.wait(engine, caller, standing.records, self._timeout, standing.submitted_at)
+            [record] = await waiter.wait(engine, caller, standing.records, self._timeout, standing.submitted_at)
         else:
             [record] = (await turns.execute(engine, caller, part, options, self._timeout)).records
         answer = answers.answer(part.calls[0], record)

@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 
 from executor import formats, keys
 from executor.calls import OPEN, CallError, JsonObject, Limits, ProposedCall, Status
-from executor.engine.accepting import Part
-from executor.engine.core import Engine
+from executor.engine.admission.insert import Part
+from executor.engine.process.engine import Engine
 from executor.engine.requests import Request
-from executor.ledger import lookups
-from executor.ledger.records import Record
+from executor.ledger.calls import lookups
+from executor.ledger.calls.records import Record
 
 _HELD_BACK = CallError("held_back", "The agent framework had not passed it on when a later call of its turn came.")
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Hashable, Iterable
 from enum import Enum, auto
 
-from executor.engine.callers import Caller
+from executor.engine.runtime.callers import Caller
 from executor.engine.signals import Signal
 from executor.errors import ExecutorError
 

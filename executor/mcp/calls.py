@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 from executor.calls import ProposedCall
 from executor.client import Client
-from executor.engine import following, keyless, turns
-from executor.engine.callers import AsyncCaller
+from executor.engine import turns
+from executor.engine.admission import keyless
 from executor.engine.requests import RequestOptions, read_name, read_request
+from executor.engine.runtime.callers import AsyncCaller
+from executor.engine.waiting import waiter
 from executor.errors import ExecutorError, InvalidRequest
 from executor.formats import Proposal, parse
-from executor.ledger.records import Record
+from executor.ledger.calls.records import Record
 
 # Part of every key. MCP's own request IDs restart on each connection, so they name nothing.
 _CALL_ID = "mcp"
@@ -74,7 +76,7 @@ class Calls:
         engine, caller, lease = self._app.engine, AsyncCaller(), self._app.settings.lease_seconds
         while True:
             began = time.monotonic()
-            [record] = await following.wait(engine, caller, [record], lease)
+            [record] = await waiter.wait(engine, caller, [record], lease)
             if time.monotonic() - began < lease:
                 return record
             listing = (await caller.offload(engine.errands, engine.catalog.published)).get(record.tool)

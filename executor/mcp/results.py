@@ -8,9 +8,9 @@ from mcp.types import CallToolResult, TextContent
 
 from executor.ascii_json import encode
 from executor.calls import OPEN, ProposedCall, Status
-from executor.engine import answers
+from executor.engine.answering import answers
 from executor.errors import ConfigurationError, DatabaseUnavailable, ExecutorError, SchemaMismatch
-from executor.ledger.records import Record
+from executor.ledger.calls.records import Record
 from executor.telemetry.logs import describe_exception, log
 
 # The engine's note says not to call again, but here a repeat is the only way to the result.

@@ -9,7 +9,7 @@ from mcp.server import Server, ServerRequestContext
 
 from executor.calls import Effect, JsonObject
 from executor.client import Client
-from executor.engine.catalog import Listing
+from executor.engine.process.catalog import Listing
 from executor.errors import ExecutorError
 from executor.mcp import results
 from executor.mcp.calls import Calls, Identity

@@ -10,7 +10,7 @@ from mcp.server.stdio import stdio_server
 
 from executor.client import Client
 from executor.engine.requests import read_request
-from executor.engine.threads import start_loop
+from executor.engine.runtime.threads import start_loop
 from executor.mcp.calls import Calls, Identity
 from executor.mcp.server import make_server
 from executor.telemetry.logs import log

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 from mcp import types
 
 from executor.calls import JsonObject
-from executor.engine.threads import start_loop
+from executor.engine.runtime.threads import start_loop
 from executor.mcp.connection import CONNECT_SECONDS, Address, Connection, Unreachable
 
 T = TypeVar("T")

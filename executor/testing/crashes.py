@@ -6,7 +6,7 @@ import signal
 import warnings
 from collections.abc import Callable
 
-from executor.engine import faults
+from executor.engine.runtime import faults
 from executor.errors import ExecutorError
 
 

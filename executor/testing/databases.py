@@ -10,7 +10,7 @@ import psycopg
 
 from executor.client import Client
 from executor.errors import ConfigurationError
-from executor.ledger.database import Database, libpq_url
+from executor.ledger.connection.database import Database, libpq_url
 
 PGMQ = ""  # as a `broker_url`. None would let the user's own broker in, from a variable or `.env`
 

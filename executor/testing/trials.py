@@ -13,7 +13,7 @@ from typing import Any
 from executor import keys
 from executor.app import Executor
 from executor.calls import Effect, Outcome, Status
-from executor.engine.faults import POINTS, Point
+from executor.engine.runtime.faults import POINTS, Point
 from executor.testing import findings
 from executor.testing.crashes import die_at
 from executor.testing.findings import Report, Trial

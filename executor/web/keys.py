@@ -6,12 +6,12 @@ import secrets
 from collections.abc import Sequence
 
 from executor.client import Client
-from executor.engine.batching import Batcher
-from executor.engine.callers import AsyncCaller
 from executor.engine.requests import read_name
+from executor.engine.runtime.batcher import Batcher
+from executor.engine.runtime.callers import AsyncCaller
 from executor.errors import InvalidRequest, NotFound
-from executor.ledger import api_keys
-from executor.ledger.api_keys import KeyInfo
+from executor.ledger.access import api_keys
+from executor.ledger.access.api_keys import KeyInfo
 
 __all__ = ["ROLES", "Authenticator", "KeyInfo", "authenticate", "create", "listing", "revoke"]
 

@@ -10,7 +10,8 @@ from prometheus_client.registry import Collector
 from executor.calls import DEFAULT_QUEUE
 from executor.client import Client
 from executor.errors import ExecutorError
-from executor.ledger import gauges, workers
+from executor.ledger.access import workers
+from executor.ledger.reporting import gauges
 from executor.web.listening import taking_port
 
 _UP = "executor_ledger_up", "Whether this process could read the ledger's gauges."

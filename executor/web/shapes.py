@@ -7,9 +7,9 @@ from fastapi import Path
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field
 
 from executor.calls import Effect, Event, Format, JsonObject, Outcome, Status
+from executor.engine.admin.searches import EVENT_PAGE
 from executor.engine.requests import MOST_LABELS
-from executor.engine.searches import EVENT_PAGE
-from executor.ledger.queries import PAGE
+from executor.ledger.reporting.queries import PAGE
 
 __all__ = ["Outcome"]
 

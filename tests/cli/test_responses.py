@@ -128,7 +128,7 @@ def test_a_wait_outlasts_an_outage_during_its_look_for_workers(allowed, send, mo
         raise DatabaseUnavailable("Cannot reach the database.")
 
     def wait(turn, seconds):
-        monkeypatch.setattr("executor.ledger.workers.known", away)
+        monkeypatch.setattr("executor.ledger.access.workers.known", away)
         return turn
 
     monkeypatch.setattr("executor.turn.Turn.wait", wait)

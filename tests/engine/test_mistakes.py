@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import text
 
 from executor import Retry, ToolContext, ToolError
-from executor.engine import faults
+from executor.engine.runtime import faults
 from tests.support.proposals import chat
 from tests.support.servers import wait_until
 

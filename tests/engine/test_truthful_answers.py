@@ -22,7 +22,7 @@ import pytest
 from pydantic import BaseModel
 
 from executor import Retry, Status, Unknown
-from executor.engine import notes
+from executor.engine.answering import notes
 from executor.tools.lazy import find_lazy
 from tests.support.docs import ROOT
 from tests.support.proposals import chat

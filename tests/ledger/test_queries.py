@@ -25,7 +25,7 @@ def filled(app):
 
 @pytest.mark.parametrize("near", [20, 5000])
 def test_each_filter_pages_through_all_that_match(filled, monkeypatch, near):
-    monkeypatch.setattr("executor.ledger.queries._NEAR", near)
+    monkeypatch.setattr("executor.ledger.reporting.queries._NEAR", near)
     soon = datetime.now(UTC) + timedelta(hours=1)
     for filters, count in [
         ({}, 243),
@@ -73,8 +73,8 @@ def test_the_feed_waits_for_a_transaction_that_commits_out_of_order(app, databas
 @pytest.mark.parametrize("few_calls", [10, 1000])
 def test_a_filtered_feed_is_the_same_by_every_route(filled, monkeypatch, few_calls):
     expected = [event for event in filled.events() if event.principal == "p1"]
-    monkeypatch.setattr("executor.ledger.audit._SHORT_WALK", 0)
-    monkeypatch.setattr("executor.ledger.audit._FEW_CALLS", few_calls)
+    monkeypatch.setattr("executor.ledger.reporting.audit._SHORT_WALK", 0)
+    monkeypatch.setattr("executor.ledger.reporting.audit._FEW_CALLS", few_calls)
     assert list(filled.events(principal="p1")) == expected
     assert list(filled.events(principal="p1", after=expected[9].cursor, limit=5)) == expected[10:15]
 

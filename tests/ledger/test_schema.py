@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from executor import Client, ExecutorError
 from executor.embedded import Cluster
-from executor.ledger.tables import metadata
+from executor.ledger.schema.tables import metadata
 from tests.support.docs import ROOT
 from tests.support.proposals import chat
 from tests.support.servers import new_database

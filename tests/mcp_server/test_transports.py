@@ -129,7 +129,7 @@ def test_the_base_install_needs_no_mcp_and_says_how_to_add_it():
     script = """
 import sys
 sys.modules["mcp"] = sys.modules["mcp_types"] = None
-import executor.app, executor.cli, executor.engine.keyless
+import executor.app, executor.cli, executor.engine.admission.keyless
 try:
     import executor.mcp.stdio
 except executor.errors.ConfigurationError as error:

@@ -12,7 +12,7 @@ from benchmarks.chaos.far_side import FarSide, far_side
 from benchmarks.chaos.processes import Child, die
 from executor import Client
 from executor.broker.worker import Worker
-from executor.engine import faults
+from executor.engine.runtime import faults
 from tests.support.proposals import chat
 from tests.support.servers import wait_until
 

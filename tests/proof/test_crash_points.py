@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from executor.engine.faults import POINTS
+from executor.engine.runtime.faults import POINTS
 from tests.proof.expected import AFTER_A_KILL, KILLS, UNHARMED
 from tests.proof.stage import INSIDE, TOOLS, execute, request, submit, work
 

@@ -6,9 +6,9 @@ from contextlib import closing
 import pytest
 
 from executor import Status
-from executor.engine import recovery
+from executor.engine.worker import rescuer
 from executor.errors import DatabaseUnavailable
-from executor.ledger import database
+from executor.ledger.connection import database
 from tests.proof.expected import UNHARMED
 from tests.proof.proxy import LossyProxy
 from tests.proof.stage import TOOLS, request
@@ -119,7 +119,7 @@ def test_a_claim_that_was_taken_back_meanwhile_is_known_not_to_have_started(
     [reference] = stage.client.submit(**request("external")).references
     assert proxy.lost.wait(20)
     stage.pass_a_lease()
-    recovery.sweep(stage.client.engine, Status.RUNNING)
+    rescuer.sweep(stage.client.engine, Status.RUNNING)
     assert stage.client.outcome(reference).status == "unknown"
 
     proxy.away = False

@@ -3,7 +3,7 @@
 import re
 
 from executor import Status
-from executor.ledger.transitions import TRANSITIONS
+from executor.ledger.calls.transitions import TRANSITIONS
 from tests.proof.expected import AFTER_A_KILL
 from tests.proof.stage import TOOLS, execute, request
 from tests.support.docs import ROOT, blocks

@@ -22,10 +22,11 @@ from sqlalchemy import text
 
 from executor import Client, Retry, Status, ToolContext, ToolError
 from executor.calls import OVERTAKEN
-from executor.engine import recovery, starting
-from executor.engine.callers import Caller
+from executor.engine.claim import checks
+from executor.engine.runtime.callers import Caller
+from executor.engine.worker import rescuer
 from executor.errors import WrongState
-from executor.ledger import lookups
+from executor.ledger.calls import lookups
 from tests.proof.model import MOST_ATTEMPTS, OPEN, Call, Model
 from tests.support.proposals import chat
 from tests.support.servers import wait_until
@@ -152,7 +153,7 @@ class Histories(RuleBasedStateMachine):
             return
         record = lookups.read_whole(idle[0].database.run, [reference])[reference]
         for engine in idle:  # all from the same copy, as workers that race would
-            starting.advance(engine, [record], Caller())
+            checks.advance(engine, [record], Caller())
         self.step(self.model.claim, call)
         if call.status == "running":
             attempt = self.world.started.get(timeout=10)
@@ -164,7 +165,7 @@ class Histories(RuleBasedStateMachine):
     def expire(self, number):
         reference, call = self.pick(number, "running")
         self.world.database.execute("UPDATE executor.calls SET due_at = now() WHERE ref = %s", [reference])
-        recovery.sweep(self.world.client.engine, Status.RUNNING)
+        rescuer.sweep(self.world.client.engine, Status.RUNNING)
         self.step(self.model.expire, call)
 
     @precondition(lambda self: self.running)

@@ -4,11 +4,11 @@ import math
 import threading
 from collections.abc import Sequence
 
-from executor.engine.core import Engine
-from executor.engine.dispatcher import Dispatcher
-from executor.engine.duties import Duties
+from executor.engine.process.engine import Engine
+from executor.engine.worker.fetcher import Dispatcher
+from executor.engine.worker.maintenance import Duties
 from executor.errors import ConfigurationError
-from executor.ledger import doorbell
+from executor.ledger.connection import notifications
 from executor.telemetry.logs import log
 
 
@@ -28,7 +28,7 @@ class Runner:
         duties = Duties(engine, dispatcher, self._queues)
         engine.changes.offer_work = dispatcher.offer
         duties.start()
-        listener = doorbell.Listener(engine.database, doorbell.WORK, dispatcher.heard)
+        listener = notifications.Listener(engine.database, notifications.WORK, dispatcher.heard)
         log().info("worker_ready", worker=duties.id, queues=self._queues, concurrency=engine.settings.concurrency)
         self.ready.set()
         try:

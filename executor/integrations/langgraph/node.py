@@ -13,7 +13,7 @@ from langchain_core.messages import ToolMessage
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode
 
-from executor.engine.callers import AsyncCaller, Caller, block
+from executor.engine.runtime.callers import AsyncCaller, Caller, block
 from executor.integrations.langgraph import messages
 from executor.integrations.langgraph.runs import proposed_call
 from executor.integrations.langgraph.tool import bridge_of

@@ -9,8 +9,8 @@ from langgraph.types import interrupt
 from pydantic import PrivateAttr
 
 from executor.calls import JsonObject
-from executor.engine.callers import AsyncCaller, Caller, block
-from executor.engine.catalog import Listing
+from executor.engine.process.catalog import Listing
+from executor.engine.runtime.callers import AsyncCaller, Caller, block
 from executor.errors import InvalidRequest
 from executor.integrations.bridge import Bridge
 from executor.integrations.langgraph import messages

@@ -8,7 +8,7 @@ from agents import FunctionTool, InputGuardrailTripwireTriggered, RunContextWrap
 from agents.tool_context import ToolContext
 
 from executor.calls import JsonObject
-from executor.engine.callers import AsyncCaller
+from executor.engine.runtime.callers import AsyncCaller
 from executor.errors import InvalidArguments
 from executor.integrations.bridge import Bridge, Reply
 from executor.integrations.placing import Call, Invoked, alone

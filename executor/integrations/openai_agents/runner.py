@@ -14,7 +14,7 @@ from agents.run_internal import guardrails, run_loop, tool_execution, turn_resol
 from agents.util._approvals import parse_function_tool_arguments
 
 from executor import keys
-from executor.engine.callers import AsyncCaller
+from executor.engine.runtime.callers import AsyncCaller
 from executor.integrations.openai_agents.link import Dispatch, Link, dispatch, gates, link_of
 from executor.integrations.placing import Call, Invoked, Response
 from executor.integrations.screening import screen

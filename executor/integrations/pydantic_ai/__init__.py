@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from executor.calls import Effect, JsonObject
 from executor.client import Client
-from executor.engine.callers import AsyncCaller
+from executor.engine.runtime.callers import AsyncCaller
 from executor.errors import InvalidRequest
 from executor.formats import refusals
 from executor.integrations.bridge import Bridge, Options

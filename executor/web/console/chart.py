@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from executor.calls import Status
-from executor.ledger.activity import Reading
+from executor.ledger.reporting.activity import Reading
 
 # Successes make the base of each bar, and what needs a person sits on top.
 _STACK = sorted(Status, key=lambda status: (status is not Status.SUCCEEDED, status is Status.UNKNOWN))

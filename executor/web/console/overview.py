@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fastapi import Response
 
 from executor.calls import Status
-from executor.ledger import activity
+from executor.ledger.reporting import activity
 from executor.web.console import chart
 from executor.web.console.visits import Visit
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from fastapi import Response
 
 from executor.calls import Outcome
-from executor.engine.searches import Filters, read_filter
+from executor.engine.admin.searches import Filters, read_filter
 from executor.errors import InvalidRequest
-from executor.ledger import activity
+from executor.ledger.reporting import activity
 from executor.web.console.visits import Visit
 
 PAGE = 50

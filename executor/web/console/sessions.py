@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from executor.client import Client
 from executor.engine.requests import read_name
-from executor.ledger import sessions as table
+from executor.ledger.access import sessions as table
 from executor.web import keys
 
 SESSION_SECONDS = 12 * 3600

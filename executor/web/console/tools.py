@@ -2,7 +2,7 @@
 
 from fastapi import Response
 
-from executor.ledger import workers
+from executor.ledger.access import workers
 from executor.web.console.visits import Visit
 
 

@@ -13,7 +13,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from executor.calls import Outcome, Status
 from executor.client import Client
 from executor.errors import NotFound
-from executor.ledger import activity
+from executor.ledger.reporting import activity
 from executor.web import access
 from executor.web.console import phrases, sessions, showing
 from executor.web.keys import KeyInfo

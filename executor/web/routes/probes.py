@@ -7,9 +7,9 @@ from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from executor.client import Client
-from executor.engine.batching import Batcher
-from executor.engine.callers import AsyncCaller
-from executor.ledger import rules
+from executor.engine.runtime.batcher import Batcher
+from executor.engine.runtime.callers import AsyncCaller
+from executor.ledger.access import rules
 from executor.web import metrics, openapi
 from executor.web.replies import reply
 

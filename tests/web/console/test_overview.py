@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from executor.ledger import activity
+from executor.ledger.reporting import activity
 from executor.web.console.overview import latency
 from tests.web.console.desk import fill, text
 

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from executor import Client
-from executor.ledger import activity
+from executor.ledger.reporting import activity
 from executor.testing import propose
 from executor.web.console import search
 from tests.web.console.desk import fill, references, text

@@ -1,0 +1,88 @@
+"""What a person can decide about a call."""
+
+from collections.abc import Callable
+from typing import Any
+
+from executor.calls import Status
+from executor.engine.admin import searches
+from executor.engine.answering import endings
+from executor.engine.execution import reports
+from executor.engine.process.engine import Engine
+from executor.engine.requests import read_name
+from executor.engine.worker import rescuer
+from executor.errors import Forbidden, InvalidRequest, WrongState
+from executor.ledger.calls.records import Record
+from executor.ledger.calls.transitions import Transition
+
+_LONGEST_REASON = 4096
+
+_Decide = Callable[[Record, str, str], Transition]
+
+
+def approve(engine: Engine, reference: str, actor: str, reason: str) -> Record:
+    def decide(record: Record, actor: str, reason: str) -> Transition:
+        if actor.strip().casefold() == record.principal.strip().casefold():
+            raise Forbidden("A principal cannot approve its own call. Ask someone else.")
+        return Transition(record, Status.PENDING, "approved", {"approved": True}, due=0, ready=0, actor=actor, reason=reason)
+
+    return _decide(engine, reference, actor, reason, "approved", [Status.AWAITING_APPROVAL], decide)
+
+
+def deny(engine: Engine, reference: str, actor: str, reason: str) -> Record:
+    def decide(record: Record, actor: str, reason: str) -> Transition:
+        message = f"A person denied it: {reason}"
+        return endings.end(
+            record, Status.DENIED, "denied_by_person", message, kind="denied", actor=actor, reason=reason
+        )
+
+    return _decide(engine, reference, actor, reason, "denied", [Status.AWAITING_APPROVAL], decide)
+
+
+def cancel(engine: Engine, reference: str, actor: str, reason: str) -> Record:
+    def decide(record: Record, actor: str, reason: str) -> Transition:
+        message = f"It was cancelled: {reason}"
+        return endings.end(record, Status.SKIPPED, "cancelled", message, kind="cancelled", actor=actor, reason=reason)
+
+    return _decide(engine, reference, actor, reason, "cancelled", [Status.PENDING, Status.AWAITING_APPROVAL], decide)
+
+
+def resolve(engine: Engine, reference: str, actor: str, reason: str, status: str, result: Any) -> Record:
+    if status not in (Status.SUCCEEDED, Status.FAILED):
+        raise InvalidRequest('status must be "succeeded" or "failed".')
+    if status == Status.FAILED and result is not None:
+        raise InvalidRequest("A failed call has no result. Leave it out, and say what happened in the reason.")
+
+    def decide(record: Record, actor: str, reason: str) -> Transition:
+        if status == Status.FAILED:
+            message = f"A person found that it did not happen: {reason}"
+            return endings.end(record, Status.FAILED, "resolved", message, kind="resolved", actor=actor, reason=reason)
+        report = reports.result(result, engine.catalog.redactor_for(record.tool), engine.settings.max_result_bytes)
+        if report.kind is not endings.Kind.HAPPENED:
+            raise InvalidRequest(f"{report.text} Finish that work, and pass its values.")
+        return endings.succeed(record, report, "resolved", actor=actor, reason=reason)
+
+    return _decide(engine, reference, actor, reason, "resolved", [Status.UNKNOWN], decide)
+
+
+def _decide(
+    engine: Engine, reference: str, actor: str, reason: str, verb: str, statuses: list[Status], decide: _Decide
+) -> Record:
+    actor = read_name("actor", actor, engine.limits.id_length)
+    reason = read_name("reason", reason, _LONGEST_REASON)
+    while True:
+        record = searches.call(engine, reference)
+        if record.status == Status.AWAITING_APPROVAL and record.overdue:
+            rescuer.expire(engine, [record])
+            continue
+        if record.status not in statuses:
+            raise WrongState(
+                f"{record.ref} is {record.status} now, and only a call that is {' or '.join(statuses)} can be {verb}."
+            )
+        if record.tool not in engine.catalog.tools:
+            engine.catalog.published()
+        [moved] = engine.changes.make([decide(record, actor, engine.catalog.redactor_for(record.tool).text(reason))])
+        if moved.won:
+            engine.changes.bells.call_waiters([record.ref])
+            if moved.record.status == Status.PENDING:
+                engine.changes.call_workers([(record.queue, record.ref)])
+            return moved.record

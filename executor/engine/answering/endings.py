@@ -1,0 +1,109 @@
+"""What becomes of a call after each thing that can happen to it. Pure: each function returns a move to be made."""
+
+import random
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from executor.calls import OPEN, Effect, JsonObject, Status
+from executor.engine.answering import answers
+from executor.ledger.calls.records import Record
+from executor.ledger.calls.transitions import Transition
+
+LONGEST_PAUSE = 3600.0
+FIRST_CHECK_SECONDS = 0.5  # before a reconciler is asked: the late result is often just behind
+
+
+class Kind(Enum):
+    """What an attempt proves about its effect."""
+
+    HAPPENED = auto()
+    REFUSED = auto()  # it did not happen, and another attempt would not help
+    POSTPONED = auto()  # it did not happen; try again
+    NOT_STARTED = auto()
+    UNSURE = auto()
+
+
+class Report(NamedTuple):
+    kind: Kind
+    code: str | None
+    text: str  # the redacted result as JSON, or the redacted message
+    after: float | None = None
+
+
+NOT_STARTED = Report(Kind.NOT_STARTED, "not_started", "It was claimed, but the tool never started.")
+LEASE_EXPIRED = Report(Kind.UNSURE, "lease_expired", "The process that was running it went silent.")
+
+
+def end(
+    record: Record,
+    status: Status,
+    code: str,
+    message: str,
+    changes: JsonObject | None = None,
+    *,
+    kind: str | None = None,
+    shown: JsonObject | None = None,
+    **options: Any,
+) -> Transition:
+    """Every ending but success. If an earlier attempt may have had its effect, the only honest one is `unknown`."""
+    if record.doubt and record.status != Status.UNKNOWN and status is not Status.UNKNOWN:
+        status, message = Status.UNKNOWN, f"{message} An earlier attempt may have had its effect."
+    if status is Status.UNKNOWN and record.keep_raw:
+        options["due"] = FIRST_CHECK_SECONDS
+    answer = answers.refusal(record.ref, status, code, message, **(shown or {}))
+    return Transition(record, status, kind or status.value, {**(changes or {}), "answer": answer, "code": code}, **options)
+
+
+def succeed(record: Record, report: Report, kind: str = "succeeded", **options: Any) -> Transition:
+    answer = "" if record.pruned_at else report.text  # what was erased must not come back with a late result
+    return Transition(record, Status.SUCCEEDED, kind, {"answer": answer, "code": report.code}, **options)
+
+
+def after_attempt(record: Record, token: int, report: Report, first_pause: float) -> Transition | None:
+    """Record how the attempt with this token ended, unless the call has moved on and it proves nothing new."""
+    if record.status != Status.RUNNING or record.token != token:
+        return _late(record, token, report)
+    if report.kind is Kind.HAPPENED:
+        return succeed(record, report)
+    assert report.code
+    if report.kind is Kind.REFUSED:
+        return end(record, Status.FAILED, report.code, report.text)
+    if report.kind is Kind.NOT_STARTED:
+        return Transition(record, Status.PENDING, "released", {"attempts": record.attempts - 1}, due=0, code=report.code)
+    changes: JsonObject = {"crashes": record.crashes + 1} if report is LEASE_EXPIRED else {}
+    if report.kind is Kind.UNSURE and record.effect in (Effect.EXTERNAL, Effect.IDEMPOTENT):
+        changes["doubt"] = True
+    if record.attempts >= (record.max_attempts or 0) or (record.effect == Effect.EXTERNAL and "doubt" in changes):
+        status = Status.UNKNOWN if "doubt" in changes else Status.FAILED
+        return end(record, status, report.code, report.text, changes)
+    seconds = pause(first_pause, record.attempts) if report.after is None else report.after
+    return Transition(record, Status.PENDING, "retry_scheduled", changes, due=seconds, ready=seconds, code=report.code)
+
+
+def after_check(record: Record, report: Report) -> Transition | None:
+    """Record what a reconciler found."""
+    if record.status == Status.UNKNOWN and report.kind is Kind.REFUSED:
+        return end(record, Status.FAILED, "reconciled", report.text, kind="reconciled")
+    if record.status in (Status.UNKNOWN, Status.FAILED) and report.kind is Kind.HAPPENED:
+        return succeed(record, report, "reconciled")
+    return None
+
+
+def pause(first: float, tries: int) -> float:
+    """Doubles with each try. The jitter keeps calls that failed together from coming back together."""
+    return min(first * 2.0 ** min(tries - 1, 40), LONGEST_PAUSE) * random.uniform(0.5, 1)
+
+
+def _late(record: Record, token: int, report: Report) -> Transition | None:
+    if report.kind is Kind.HAPPENED:
+        # A read's `failed` is true whatever comes later, and so stays the answer.
+        overrides = record.status == Status.FAILED and record.effect != Effect.READ
+        if overrides or record.status in OPEN or record.status == Status.UNKNOWN:
+            return succeed(record, report, "late_success")
+    # An attempt that had no effect settles the call only if no other attempt can have had one.
+    alone = record.token == token and (record.effect == Effect.EXTERNAL or record.attempts == 1)
+    unheard = record.status == Status.UNKNOWN and record.code in ("timeout", "lease_expired")
+    if report.kind is not Kind.UNSURE and unheard and alone:
+        assert report.code
+        return end(record, Status.FAILED, report.code, report.text, kind="late_failure")
+    return None

@@ -1,0 +1,128 @@
+"""Budgets, counted inside the claim's transaction and under the principal's lock."""
+
+import json
+from contextlib import suppress
+from decimal import MAX_PREC, Context, Decimal
+from typing import NamedTuple
+
+from executor import keys
+from executor.engine.claim.plan import Plan, context_value
+from executor.engine.process.catalog import Tools
+from executor.errors import InvalidArguments
+from executor.ledger.calls import budgets
+from executor.ledger.calls.budgets import Charge, Meter, PastCall
+from executor.ledger.calls.records import Record
+from executor.ledger.connection.database import Run
+from executor.policy import Facts, Rule
+from executor.redaction import REDACTED
+
+_EXACT = Context(prec=MAX_PREC)
+
+
+class Objection(NamedTuple):
+    rule: Rule
+    code: str
+    message: str
+    approvable: bool
+
+
+class Spending:
+    """The totals that one transaction has read, with what its claims add to them."""
+
+    def __init__(self, run: Run, tools: Tools) -> None:
+        self._run = run
+        self._tools = tools
+        self._totals: dict[Meter, Decimal] = {}
+        self._opened: set[tuple[str, int]] = set()
+        self.charges: dict[str, list[Charge]] = {}
+
+    def reserve(self, record: Record, plan: Plan, approved: bool) -> Objection | None:
+        """Set the call's amounts aside in all its budgets, or in none."""
+        for rule in plan.verdict.budgets:
+            self._open(record.principal, rule)
+        charges, objections = [], []
+        for rule in plan.verdict.budgets:
+            assert rule.budget and rule.id
+            if record.token and budgets.extend_charge(self._run, record.ref, rule.id, rule.budget.per):
+                continue
+            amount, bucket = rule.budget.amount(plan.arguments.values), _bucket(rule, plan)
+            if amount is None:
+                return Objection(
+                    rule, "bad_amount", f"A budget sums {rule.budget.sum}, which is missing or negative.", False
+                )
+            if bucket is None:
+                return Objection(rule, "missing_context", f"A budget needs {rule.budget.by}, which is missing.", False)
+            meter = Meter(record.principal, rule.id, bucket)
+            if meter not in self._totals:
+                self._totals[meter] = budgets.spent(self._run, meter)
+            approvable = rule.budget.over == "approve"
+            if _EXACT.add(self._totals[meter], amount) > rule.budget.limit and not (approvable and approved):
+                objections.append(Objection(rule, "over_budget", "This call would exceed a budget.", approvable))
+            charges.append(Charge(meter, record.ref, amount, rule.budget.per))
+        if objections:
+            return min(objections, key=lambda objection: objection.approvable)
+        for charge in charges:
+            self._totals[charge.meter] = _EXACT.add(self._totals[charge.meter], charge.amount)
+        self.charges[record.ref] = charges
+        return None
+
+    def _open(self, principal: str, rule: Rule) -> None:
+        """A new or edited rule starts from the calls that are already in its window, so an edit resets nothing."""
+        assert rule.budget and rule.id
+        if (principal, rule.id) in self._opened:
+            return
+        self._opened.add((principal, rule.id))
+        after = 0 if budgets.open_meters(self._run, principal, rule.id) else None
+        while after is not None:
+            calls, after = budgets.past_calls(self._run, principal, rule.id, rule.budget.per, after)
+            if charges := [charge for call in calls if (charge := _past_charge(principal, rule, call, self._tools))]:
+                budgets.charge(self._run, charges)
+
+
+def measures(plan: Plan) -> str:
+    """What a later rule needs in order to count this call, once its raw arguments and context are gone."""
+    rules = [(rule, rule.budget) for rule in plan.verdict.budgets if rule.budget]
+    return json.dumps(
+        {
+            "rules": [rule.id for rule, _ in rules],
+            "held": [keys.digest(rule.when) for rule, _ in rules],
+            "amounts": {budget.sum: str(budget.amount(plan.arguments.values)) for _, budget in rules if budget.sum},
+            "buckets": {budget.by: _bucket(rule, plan) for rule, budget in rules if budget.by},
+        }
+    )
+
+
+def _bucket(rule: Rule, plan: Plan) -> str | None:
+    if not (rule.budget and rule.budget.by):
+        return ""
+    value = context_value(plan.context, rule.budget.by)
+    return None if value is None else keys.digest(value)
+
+
+def _past_charge(principal: str, rule: Rule, call: PastCall, tools: Tools) -> Charge | None:
+    """A condition that can no longer be evaluated counts the call."""
+    assert rule.budget and rule.id
+    if not rule.covers(principal, call.tool):
+        return None
+    known = json.loads(call.measures or "{}")
+    arguments = json.loads(call.arguments or "null")
+    if arguments is not None and call.tool in tools:
+        fields = tools[call.tool].spec.parameters.get("properties", {}).items()
+        arguments = {
+            name: field["default"] for name, field in fields if isinstance(field, dict) and "default" in field
+        } | {name: value for name, value in arguments.items() if value is not None}
+        with suppress(InvalidArguments):  # a redacted value may no longer pass
+            arguments = tools[call.tool].validate(arguments).values
+    if not call.predates_rule:
+        counts = rule.id in known.get("rules", ())
+    else:
+        facts = Facts(
+            principal, call.tenant, call.tool, None if REDACTED in (call.arguments or "") else arguments, None
+        )
+        counts = keys.digest(rule.when) in known.get("held", ()) or rule.holds(facts) is not False
+    measured = known.get("amounts", {}).get(rule.budget.sum)
+    amount = rule.budget.amount(arguments) if measured in (None, "None") else Decimal(measured)
+    bucket = known.get("buckets", {}).get(rule.budget.by) if rule.budget.by else ""
+    if not counts or amount is None or bucket is None:
+        return None
+    return Charge(Meter(principal, rule.id, bucket), call.ref, amount, rule.budget.per - call.age)

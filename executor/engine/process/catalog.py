@@ -1,0 +1,107 @@
+"""The tools that this process has, and those that workers have published."""
+
+import time
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from executor.ascii_json import encode
+from executor.calls import DEFAULT_QUEUE, JsonObject, ToolSpec
+from executor.ledger.access import workers
+from executor.ledger.connection.database import Database
+from executor.redaction import REDACTED, Redactor
+from executor.settings import Settings
+from executor.tools import Tool
+
+Tools = Mapping[str, Tool[Any, Any]]
+
+_FRESH_SECONDS = 1.0
+
+
+class Listing(NamedTuple):
+    """What a process without a tool's code needs to know about it."""
+
+    name: str
+    description: str
+    parameters: JsonObject
+    effect: str
+    queue: str
+    repeatable: bool
+    redact: tuple[str, ...]
+    keep: tuple[str, ...]
+    live: bool = True
+
+    @classmethod
+    def of(cls, tool: Tool[Any, Any]) -> "Listing":
+        queue = tool.queue or DEFAULT_QUEUE
+        parameters = tool.spec.parameters
+        return cls(
+            tool.name, tool.description, parameters, tool.effect.value, queue, tool.repeatable, tool.redact, tool.keep
+        )
+
+    @property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, self.parameters)
+
+
+class Catalog:
+    def __init__(self, settings: Settings, database: Database, tools: Tools) -> None:
+        self.tools = tools
+        self.redactor = Redactor(settings.redact_fields, settings.redact_patterns, settings.keep_fields)
+        self._settings = settings
+        self._database = database
+        self._extended = lru_cache(maxsize=1024)(self.redactor.extend)
+        self._listing_of = lru_cache(maxsize=1024)(self._describe)
+        self._published: dict[str, Listing] = {}
+        self._read_at = -_FRESH_SECONDS
+
+    def own(self) -> list[Listing]:
+        return [self._listing_of(tool) for tool in self.tools.values()]
+
+    def find(self, name: str) -> Listing | None:
+        """Our own tool, or else what was last read of the workers'. Never asks the database."""
+        tool = self.tools.get(name)
+        return self._listing_of(tool) if tool else self._published.get(name)
+
+    @property
+    def stale(self) -> bool:
+        return time.monotonic() - self._read_at > _FRESH_SECONDS
+
+    def published(self) -> dict[str, Listing]:
+        """Read the workers' tools. The newest worker describes each, but what any of them hides stays hidden."""
+        found: dict[str, Listing] = {}
+        known = workers.known(self._database.run)
+        served = {queue for worker in known if worker.live for queue in worker.queues}
+        for worker in sorted(known, key=lambda worker: worker.live):
+            for fields in worker.tools:
+                if not worker.live and fields["queue"] in served:
+                    continue  # its queue's present workers say what exists
+                listing = Listing(**{name: fields[name] for name in Listing._fields[:-1]}, live=worker.live)
+                earlier = found.get(listing.name, listing)
+                found[listing.name] = listing._replace(
+                    redact=tuple(sorted({*listing.redact, *earlier.redact})),
+                    keep=tuple(sorted(set(listing.keep) & set(earlier.keep))),
+                )
+        self._published, self._read_at = found, time.monotonic()
+        return found
+
+    def newest(self, name: str) -> Listing | None:
+        return (self.published() if self.stale else self._published).get(name)
+
+    def redactor_for(self, name: str) -> Redactor:
+        """A name that nobody knows may be a slip for any tool, so it gets the secret fields of them all."""
+        if listing := self.find(name):
+            return self._extended(listing.redact, listing.keep)
+        listings = [*self.own(), *self._published.values()]
+        return self._extended(tuple(sorted({field for listing in listings for field in listing.redact})), ())
+
+    def shown(self, name: str, arguments: JsonObject) -> str:
+        """Arguments as they may be stored for good."""
+        return encode(self.redactor_for(name).value(arguments))
+
+    def masked(self, arguments: JsonObject) -> str:
+        """For a tool whose secret fields are not known yet. The worker that decides the call fills the rest in."""
+        return encode(self.redactor.value(dict.fromkeys(arguments, REDACTED)))
+
+    def _describe(self, tool: Tool[Any, Any]) -> Listing:
+        return Listing.of(tool)._replace(redact=(*tool.redact, *self._settings.redact_fields))

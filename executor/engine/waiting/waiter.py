@@ -1,0 +1,113 @@
+"""Waiting until every call of a turn has ended, or waits for a person."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from executor.calls import OPEN, JsonObject, Status
+from executor.engine.process import blockers
+from executor.engine.process.engine import Engine
+from executor.engine.process.watchers import Watch
+from executor.engine.runtime.callers import Caller
+from executor.engine.waiting.driver import Driver
+from executor.errors import DatabaseUnavailable
+from executor.ledger.calls.records import Record
+
+# Waiters also look for themselves, since a ring can be lost and `execute` in another process rings for nobody.
+_SOONEST_LOOK = 0.005
+_SOONEST_LOOK_WITH_DOORBELL = 0.1
+_LATEST_LOOK = 1.0
+
+
+async def wait(
+    engine: Engine,
+    caller: Caller,
+    records: Sequence[Record],
+    timeout: float,
+    seen_at: float = 0,
+    rows: Sequence[JsonObject] = (),
+) -> list[Record]:
+    """`seen_at` is when the calls were submitted, if they have not been read since. With `rows`, run them here."""
+    if not any(map(_may_change, records)):
+        return list(records)
+    engine.changes.bells.hurry()
+    watch = engine.watchers.add([record.ref for record in records])
+    try:
+        engine.watchers.show(watch, records)
+        # Straight after a submit, with no news of any call since, there is nothing to read yet.
+        just_now = time.monotonic() - seen_at < _SOONEST_LOOK and timeout > _SOONEST_LOOK_WITH_DOORBELL
+        watch.stale |= not (just_now and engine.watchers.news_at < seen_at)
+        return await follow(
+            engine, caller, watch, watch.refs, timeout, Driver(engine, caller, watch, rows) if rows else None
+        )
+    finally:
+        engine.watchers.remove(watch)
+
+
+async def follow(
+    engine: Engine, caller: Caller, watch: Watch, refs: Sequence[str], timeout: float, driver: Driver | None
+) -> list[Record]:
+    """With a driver, this process runs the calls. An outage of the database is waited out."""
+    began = time.monotonic()
+    while True:
+        pause, done = _LATEST_LOOK, False
+        with suppress(DatabaseUnavailable):
+            while watch.stale or watch.named:
+                await _look(engine, caller, watch, refs, driver, max(began + timeout - time.monotonic(), _LATEST_LOOK))
+            records = [watch.records[ref] for ref in refs]
+            if not any(map(_may_change, records)):
+                return records
+            if driver and (chores := driver.chores(records)):
+                await caller.offload(engine.errands, chores)
+                continue
+            done = await _is_done(engine, caller, driver.view(records) if driver else records)
+        waited = time.monotonic() - began
+        if done or waited >= timeout or (driver and driver.stopped):
+            if driver and (handover := driver.handover(records := [watch.records[ref] for ref in refs])):
+                with suppress(DatabaseUnavailable):
+                    await caller.offload(engine.errands, handover)
+            return records if done else [watch.records[ref] for ref in refs]
+        if driver is None:
+            pause = max(waited / 4, _SOONEST_LOOK_WITH_DOORBELL if engine.listen() else _SOONEST_LOOK)
+        elif not driver.has_all_in_hand([watch.records[ref] for ref in refs]):
+            pause = max(waited / 4, _SOONEST_LOOK)
+        if not await caller.pause(watch.signal, min(pause, _LATEST_LOOK, timeout - waited)):
+            watch.stale = True
+
+
+async def _look(
+    engine: Engine, caller: Caller, watch: Watch, refs: Sequence[str], driver: Driver | None, patience: float
+) -> None:
+    named = {watch.named.pop() for _ in range(len(watch.named))}
+    everything, watch.stale = watch.stale, False
+    changeable = [ref for ref in refs if (everything or ref in named) and _may_change(watch.records[ref])]
+    if changeable:
+        found = [record for record in await caller.batch(engine.reads, changeable, None, patience) if record]
+        engine.watchers.show(watch, found)
+        # Calls that fall in behind it ring for nobody.
+        watch.stale |= not everything and any(record.status == Status.AWAITING_APPROVAL for record in found)
+    if driver:
+        driver.try_again()
+
+
+async def _is_done(engine: Engine, caller: Caller, records: Sequence[Record]) -> bool:
+    unsettled = [record for record in records if record.status in OPEN]
+    for record in unsettled:
+        if record.status == Status.RUNNING or (record.status == Status.PENDING and record.waiting_for is None):
+            return False
+    if not unsettled:
+        return True
+    known = {record.ref: record for record in records}
+    check = partial(_all_wait_for_people, engine, unsettled, known)
+    if all(record.waiting_for is None or record.waiting_for in known for record in unsettled):
+        return check()
+    return await caller.offload(engine.errands, check)
+
+
+def _all_wait_for_people(engine: Engine, records: Sequence[Record], known: dict[str, Record]) -> bool:
+    return all(blockers.waits_for_person(engine.database.run, record, known) for record in records)
+
+
+def _may_change(record: Record) -> bool:
+    return record.status in OPEN or record.status == Status.UNKNOWN

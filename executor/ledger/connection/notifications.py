@@ -1,0 +1,51 @@
+"""LISTEN and NOTIFY, which wake workers and waiters at once. A lost ring costs only the wait until the next look."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import psycopg
+
+from executor.errors import ExecutorError
+from executor.ledger.connection.database import Database
+
+WORK = "executor_work"  # carries queue names
+CHANGES = "executor_changes"  # carries references
+
+_NAMES_A_RING = 100  # a payload holds under 8,000 bytes
+
+
+def ring(database: Database, channel: str, names: Sequence[str]) -> None:
+    """In a transaction of its own: a commit with NOTIFY holds a lock on the whole cluster."""
+    with suppress(ExecutorError):
+        for start in range(0, len(names), _NAMES_A_RING):
+            database.run("SELECT pg_notify($1, $2)", channel, " ".join(names[start : start + _NAMES_A_RING]))
+
+
+class Listener:
+    """Hears one channel on a connection of its own. `heard` gets the names, or None when some may have been missed."""
+
+    def __init__(self, database: Database, channel: str, heard: Callable[[list[str] | None], None]) -> None:
+        self._database = database
+        self._channel = channel
+        self._heard = heard
+        self._stopping = threading.Event()
+        self.listening = False
+        threading.Thread(target=self._listen, name="executor-listener", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def _listen(self) -> None:
+        while not self._stopping.is_set():
+            with suppress(ExecutorError, psycopg.Error), self._database.connect() as connection:
+                if self._database.pooled:
+                    return
+                connection.execute(f"LISTEN {self._channel}")
+                self.listening = True
+                self._heard(None)
+                while not self._stopping.is_set():
+                    for notice in connection.notifies(timeout=0.5):
+                        self._heard(notice.payload.split())
+            self.listening = False
+            self._stopping.wait(0.25)
