@@ -254,7 +254,6 @@ _inherited: list[Engine | None] = []
 def _let_go(engine: Engine, publisher: Publisher, pid: int) -> None:
     if pid == os.getpid():
         engine.stop_listening()
-        engine.database.let_go()
         publisher.close(wait=False)
 
 

@@ -52,7 +52,7 @@ def test_every_status_exception_and_ending_is_listed():
         *Status,
         *(kind.__name__ for kind in errors.ExecutorError.__subclasses__() if kind.__module__ == errors.__name__),
     }
-    for source in (ROOT / "executor/engine").glob("*.py"):
+    for source in (ROOT / "executor/engine").rglob("*.py"):
         for call in ast.walk(ast.parse(source.read_text())):
             if isinstance(call, ast.Call) and re.search(r"\b(end|_ended|Report|Objection)$", ast.unparse(call.func)):
                 texts = [one.value for one in call.args if isinstance(one, ast.Constant)]

@@ -75,7 +75,7 @@ class _Alone:
 
 
 @contextmanager
-def servers(directory, broker, standby):
+def servers(directory, broker, standby=False):
     settings = {"max_connections": 200, "max_wal_size": "96MB"}  # a small log keeps each recovery short
     with ExitStack() as stack:
         database = stack.enter_context((Replicated if standby else _Alone)(directory / "database", settings))

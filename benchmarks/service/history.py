@@ -29,9 +29,9 @@ def multiply(url: str, calls: int, *, span: timedelta, agents: int = 0) -> None:
         "request_id": "request_id || '/' || n",
         "turn_id": "md5(turn_id || n)",
         "labels": "labels || jsonb_build_object('ticket', (labels ->> 'ticket') || '/' || n)",
-        "intents": "CASE WHEN intents IS NOT NULL THEN ARRAY[md5(intents[1] || n)] END",
+        "intents": "CASE WHEN intents IS NOT NULL THEN ARRAY[md5(intents[1]::text || n)::uuid] END",
         "related": "pg_temp.copied(related, request_id, n)",
-    } | {time: f"{time} - {_SHIFT}" for time in ("ready_at", "created_at", "started_at", "finished_at")}
+    } | {time: f"{time} - {_SHIFT}" for time in ("created_at", "started_at", "finished_at")}
     if agents:
         changed["tenant"] = f"'tenant-' || mod(n, {agents})"
         changed["principal"] = f"CASE WHEN n > %(copies)s - 80 THEN 'newcomer' ELSE 'agent-' || mod(n, {agents}) END"
@@ -43,10 +43,10 @@ def multiply(url: str, calls: int, *, span: timedelta, agents: int = 0) -> None:
         f"""INSERT INTO executor.events (at, kind, ref, status, actor, attempt, code, reason, rule_id)
             SELECT at - {_SHIFT}, kind, {_REF}, status, actor, attempt, code, reason, rule_id FROM {_COPIES}, LATERAL (
                 SELECT * FROM real_events WHERE n > 0 ORDER BY id) c""",
-        f"""INSERT INTO executor.intents SELECT md5(hash || n), {_REF}
+        f"""INSERT INTO executor.intents SELECT md5(hash::text || n)::uuid, {_REF}
             FROM {_COPIES}, executor.intents JOIN real_calls c USING (ref)""",
         f"""INSERT INTO executor.turns SELECT md5(turn_id || n),
-                array_agg({_REF} || ' ' || fingerprint || ' ' || tool ORDER BY seq)
+                array_agg({_REF} || ' ' || replace(fingerprint::text, '-', '') || ' ' || tool ORDER BY seq)
             FROM {_COPIES}, real_calls c WHERE turn_id IS NOT NULL GROUP BY turn_id, n""",
     ]
     with psycopg.connect(url, autocommit=True) as connection:

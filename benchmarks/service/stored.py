@@ -85,7 +85,7 @@ class Ledger:
             for sweep in range(sized(50)):
                 self.app.submit_many(ours.request([f"lost-{sweep}-{number}"]) for number in range(EXPIRED))
                 claimed = connection.execute(
-                    """UPDATE executor.calls SET status = 'running', token = stamp, attempts = 1, max_attempts = 3,
+                    """UPDATE executor.jobs SET status = 'running', token = version, attempts = 1, max_attempts = 3,
                            effect = 'external', started_at = now(), due_at = now()
                        WHERE status = 'pending' AND due_at IS NOT NULL"""
                 )

@@ -6,13 +6,12 @@ from typing import Literal, NamedTuple
 
 from executor import Client, wiring
 from executor.broker import Publisher, broker_kind
-from executor.calls import Status
 from executor.cli import loading
 from executor.cli.policy import known_tools
 from executor.errors import DatabaseUnavailable, ExecutorError
 from executor.ledger.access import workers
-from executor.ledger.calls import lookups
 from executor.ledger.connection import durability
+from executor.ledger.reporting import gauges
 from executor.ledger.schema.tables import REVISION
 from executor.policy.doubts import doubts
 from executor.policy.patterns import matches
@@ -89,7 +88,7 @@ def _workers(client: Client, required: bool) -> _Findings:
     run = client.engine.database.run
     live = [worker for worker in workers.known(run) if worker.live]
     served = {queue for worker in live for queue in worker.queues}
-    stranded = {record.queue for record in lookups.overdue(run, Status.PENDING, by=0, limit=1)} - served
+    stranded = gauges.due_by_queue(run).keys() - served
     if live:
         running, slots = sum(worker.running for worker in live), sum(worker.concurrency for worker in live)
         yield "ok", f"{len(live)} live, on {', '.join(sorted(served))}, with {running} of {slots} slots in use."

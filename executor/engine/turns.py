@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from executor.calls import OPEN, JsonObject
 from executor.engine.admission import insert, naming
+from executor.engine.process.call import Origin
 from executor.engine.process.engine import Engine
 from executor.engine.requests import Request, read_request, read_timeout
 from executor.engine.runtime.callers import Caller
@@ -47,7 +48,7 @@ async def submit(engine: Engine, caller: Caller, items: Iterable[tuple[Any, Mapp
             for (request, proposal), refs in zip(read, await naming.references(engine, caller, read), strict=True)
         ]
         began = time.monotonic()
-        await insert.accept(engine, caller, submissions, here=False)
+        await insert.accept(engine, caller, submissions)
     return [TurnState(one.proposal, one.records, one.replayed, began) for one in submissions]
 
 
@@ -60,22 +61,22 @@ async def execute(
         if not proposal.calls:
             return TurnState(proposal, [], [])
         if engine.policy_cache.cached is None:
-            await caller.offload(engine.errands, engine.policy_cache.refresh)
+            await caller.offload(engine.offloads, engine.policy_cache.refresh)
         await _learn_tools(engine, caller, [proposal])
         [refs] = await naming.references(engine, caller, [(request, proposal)])
         submission = insert.prepare(engine, request, proposal, refs, trace, here=True)
         watch = engine.watchers.add([row["ref"] for row in submission.admission.rows])
         try:
-            insert.ask_for_claims(engine, submission)
-            await insert.accept(engine, caller, [submission], here=True)
-            engine.watchers.show(watch, submission.records)
+            insert.ask_for_claims(engine, submission, Origin(caller, watch))
+            await insert.accept(engine, caller, [submission])
+            engine.watchers.update_one(watch, submission.records)
             refs = [record.ref for record in submission.records]
             records = await waiter.follow(
                 engine, caller, watch, refs, seconds, Driver(engine, caller, watch, submission.admission.rows)
             )
         except BaseException:
             if caller.loop is None:  # such as Ctrl-C. A cancelled task's statement still ends on its own thread
-                insert.abandon(engine, [submission])
+                insert.abandon(engine, submission)
             raise
         finally:
             engine.watchers.remove(watch)
@@ -106,4 +107,4 @@ async def _learn_tools(engine: Engine, caller: Caller, proposals: Sequence[Propo
     """Workers say which queue a tool of theirs has, and which of its fields are secret."""
     catalog = engine.catalog
     if catalog.stale and any(call.name not in catalog.tools for proposal in proposals for call in proposal.calls):
-        await caller.offload(engine.errands, catalog.published)
+        await caller.offload(engine.offloads, catalog.published)

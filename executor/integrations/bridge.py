@@ -78,7 +78,7 @@ class Bridge:
         engine = self.app.engine
         options = self.asker(run) | {"turn": invoked.response.turn}
         request = read_request(options, engine.limits)
-        part, held_back = await caller.offload(engine.errands, partial(place, engine, request, invoked, self.reads))
+        part, held_back = await caller.offload(engine.offloads, partial(place, engine, request, invoked, self.reads))
         if held_back:
             await turns.submit(engine, caller, [(held_back, options)])
         if self._via_queue:
@@ -89,7 +89,7 @@ class Bridge:
         answer = answers.answer(part.calls[0], record)
         held = None
         if self.pause and record.status in OPEN:
-            held = await caller.offload(engine.errands, partial(self._held, record.ref))
+            held = await caller.offload(engine.offloads, partial(self._held, record.ref))
         return Reply(answer.content, answer.is_error, held)
 
     def waiting(self, run: Any, call: Call) -> Outcome | None:

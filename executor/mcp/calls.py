@@ -79,7 +79,7 @@ class Calls:
             [record] = await waiter.wait(engine, caller, [record], lease)
             if time.monotonic() - began < lease:
                 return record
-            listing = (await caller.offload(engine.errands, engine.catalog.published)).get(record.tool)
+            listing = (await caller.offload(engine.offloads, engine.catalog.published)).get(record.tool)
             if not (listing and listing.live):
                 return record
 

@@ -264,7 +264,7 @@ def test_submitted_calls_are_run_by_a_worker(app, make_app, paid, start_worker):
 
 def test_a_call_that_the_database_refuses_holds_up_no_other(app, database_url, paid, start_worker):
     with psycopg.connect(database_url, autocommit=True) as connection:
-        connection.execute("ALTER TABLE executor.calls ADD CHECK (request_id <> '3' OR status <> 'running')")
+        connection.execute("ALTER TABLE executor.jobs ADD CHECK (seq <> 4 OR status <> 'running')")
     requests = [{"response": chat(("refund", {"order": "A"})), **WHO, "request_id": str(n)} for n in range(8)]
     turns = app.submit_many(requests)
     start_worker(app)

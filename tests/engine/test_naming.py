@@ -66,16 +66,19 @@ def test_the_models_own_output_replays_the_response_that_it_came_in(run, done, r
     assert (run(turn.messages[0]).results, done) == (turn.results, ["lock", "pay"])
 
 
-def test_with_no_id_at_all_a_poll_is_fresh(run):
-    assert [run(gemini("poll")).outcomes[0].result for _ in range(3)] == [1, 2, 3]
+@pytest.mark.parametrize("beside", [[], ["lock"]])
+def test_with_no_id_at_all_a_poll_is_fresh(run, done, beside):
+    assert len({run(gemini(*beside, "poll")).outcomes[-1].result for _ in range(3)}) == 3
+    assert done == [*beside, "poll", "poll", "poll"]
 
 
-def test_with_no_id_at_all_an_effect_replays_until_another_has_come(run, done):
+@pytest.mark.parametrize("other", ["unlock", "poll"])
+def test_with_no_id_at_all_an_effect_replays_until_another_call_has_come(run, done, other):
     assert run(gemini("lock")).results == run(gemini("lock")).results
-    run(gemini("unlock"))
+    run(gemini(other))
     with pytest.raises(InvalidResponse, match="turn="):
         run(gemini("lock"))
-    assert done == ["lock", "unlock"]
+    assert done == ["lock", other]
 
 
 def test_with_no_id_at_all_an_approved_read_is_collected(app, run, done):

@@ -121,6 +121,38 @@ def test_another_plan_is_no_retry(agent, plan, ends):
     assert (endings(agent.says(*plan)), agent.done) == (ends, ["lock", "unlock"])
 
 
+def test_a_retry_does_not_run_a_repeatable_effect_outside_its_lock(agent):
+    agent.declare("write", repeatable=True)
+    agent.says("lock", "write", "unlock")
+    assert endings(agent.says("lock", "write", "unlock"))[0] == "overtaken"
+    assert agent.done == ["lock", "write", "unlock"]
+
+
+def test_a_call_that_was_resolved_late_keeps_its_place(agent):
+    agent.raises.append(Unknown())
+    [lock] = agent.says("lock").references
+    agent.says("unlock")
+    agent.app.resolve(lock, status="succeeded", **PERSON)
+    assert endings(agent.says("unlock", "lock", "tell"))[1:] != ["duplicate", "succeeded"]
+    assert agent.done == ["unlock"]
+
+
+def test_an_effect_that_is_about_to_run_overtakes(app):
+    agent = Agent(app, app.execute)
+    agent.needs_approval()
+    agent.says("lock")
+    app.approve(agent.says("pay").references[0], **PERSON)
+    assert (endings(agent.says("lock", "tell")), agent.done) == (["overtaken", "earlier_call_failed"], ["lock"])
+
+
+def test_a_repeat_that_waited_is_overtaken_by_the_rest_of_the_first_plan(agent):
+    agent.needs_approval()
+    first, second = agent.says("pay", "unlock"), agent.says("pay", "tell")
+    agent.app.approve(first.references[0], **PERSON)
+    assert endings(second.wait(20)) == ["overtaken", "earlier_call_failed"]
+    assert (endings(first.wait(20)), agent.done) == (["succeeded"] * 2, ["pay", "unlock"])
+
+
 def test_a_once_per_duplicate_is_never_overtaken(agent):
     agent.declare("pay", once_per=("what",))
     agent.says("pay", "lock")

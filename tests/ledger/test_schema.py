@@ -19,10 +19,10 @@ from tests.support.servers import new_database
 WHO = {"request_id": "req", "principal": "bot"}
 OURS = "c.relnamespace = 'executor'::regnamespace AND c.relname NOT LIKE 'alembic%'"
 DESCRIPTIONS = [
-    f"""SELECT relname, attnum, attname, format_type(atttypid, atttypmod), attnotnull, attidentity, attcollation,
+    f"""SELECT relname, attname, format_type(atttypid, atttypmod), attnotnull, attidentity, attcollation,
             pg_get_expr(adbin, adrelid)
         FROM pg_class c JOIN pg_attribute ON attrelid = c.oid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (c.oid, attnum)
-        WHERE {OURS} AND relkind = 'r' AND attnum > 0""",
+        WHERE {OURS} AND relkind = 'r' AND attnum > 0 AND NOT attisdropped""",
     f"SELECT pg_get_indexdef(oid) FROM pg_class c WHERE {OURS} AND relkind = 'i'",
     f"SELECT conname, pg_get_constraintdef(k.oid) FROM pg_constraint k, pg_class c WHERE c.oid = conrelid AND {OURS}",
     "SELECT enumtypid::regtype::text, enumsortorder, enumlabel FROM pg_enum",
@@ -79,11 +79,11 @@ def test_the_audit_trail_is_append_only(app, database_url, sql):
     assert [event.kind for event in app.events()] == ["rule_added"]
 
 
-@pytest.mark.parametrize("change", ["status = 'running'", "status = 'succeeded', answer = '1'", "due_at = NULL"])
+@pytest.mark.parametrize("change", ["status = 'running'", "status = 'succeeded'", "due_at = NULL"])
 def test_impossible_rows_are_impossible(app, database_url, change):
     app.submit(chat(("look", {})), **WHO)
     with pytest.raises(psycopg.errors.CheckViolation):
-        execute(database_url, f"UPDATE executor.calls SET {change}")
+        execute(database_url, f"UPDATE executor.jobs SET {change}")
 
 
 def test_a_server_that_could_lose_commits_is_refused(tmp_path):

@@ -185,6 +185,17 @@ async def test_repeats_share_one_approval_and_then_get_its_result(app, make_app,
     assert paid == ["A"]
 
 
+async def test_a_state_that_was_set_after_approval_and_changed_since_is_not_collected(
+    app, make_app, start_worker, paid
+):
+    app.policy.add(principal="*", tool="pay", decision="approve", when="args.order == 'A'")
+    start_worker(shop(make_app(), paid, repeatable=True))
+    app.approve(first := reference(await call(shop(app, paid, repeatable=True))), **PERSON)
+    wait_until(lambda: app.outcome(first).status == "succeeded")
+    await call(app, "pay", {"order": "B"})
+    assert (status(await call(app)), paid) == ("awaiting_approval", ["A", "B"])
+
+
 async def test_an_approval_is_found_after_the_window(app, paid):
     ask_a_person(shop(app, paid))
     app.configure(mcp_window_seconds=0.001)

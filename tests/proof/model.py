@@ -98,8 +98,10 @@ class Model:
 
     def _repeat(self, call, first):
         if first.status not in OPEN:
-            since = any(other.may_have_had_effect for other in first.overtaken_by)
-            call.status, call.overtaken = "duplicate", first.status == "succeeded" and since
+            since = any(other.may_have_had_effect and other.job != call.job for other in first.overtaken_by)
+            between = self.calls[self.calls.index(first) + 1 : self.calls.index(call)]
+            since |= any(one.status == "pending" and not one.follows and one.job != call.job for one in between)
+            call.status, call.overtaken = "duplicate", first.status == "succeeded" and call.effect != "read" and since
 
     def _finish_late(self, call, attempt, ending):
         if ending == "returns" and call.effect != "transactional":  # whose late writes are rolled back

@@ -52,7 +52,9 @@ class Stage(ExitStack):
             return cursor.description and cursor.fetchall()
 
     def pass_a_lease(self):
-        self.sql("UPDATE executor.calls SET due_at = clock_timestamp() WHERE status IN ('pending', 'running')")
+        self.sql(
+            "UPDATE executor.jobs SET due_at = now(), reserved_until = NULL WHERE status IN ('pending', 'running')"
+        )
 
     def effects(self, job=1):
         [(rows,)] = self.sql("SELECT count(*) FROM bookings WHERE job = %s", job)

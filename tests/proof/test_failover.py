@@ -198,8 +198,8 @@ def test_another_process_shows_nothing_that_a_failover_would_lose(servers, stage
         "a search": lambda app: next(iter(app.outcomes(request_id="request-1"))),
     }
     apps = {name: connected(stage.app()) for name in reads}
-    lost = """UPDATE executor.calls SET status = 'succeeded', answer = '"lost"', raw = NULL, due_at = NULL,
-              finished_at = now()"""
+    lost = """WITH gone AS (DELETE FROM executor.jobs)
+              UPDATE executor.calls SET status = 'succeeded', answer = '"lost"', finished_at = now()"""
 
     with committed_on_the_primary_alone(servers, stage, lost):
         reading = {name: begin(lambda name=name: reads[name](apps[name])) for name in reads}
@@ -243,7 +243,9 @@ def test_a_standby_that_is_named_later_is_noticed(servers, stage):
     finally:
         name("*")
 
-    with committed_on_the_primary_alone(servers, stage, "DELETE FROM executor.calls"):
+    with committed_on_the_primary_alone(
+        servers, stage, "WITH gone AS (DELETE FROM executor.jobs) DELETE FROM executor.calls"
+    ):
         reading = begin(lambda: app.outcome(reference))
         time.sleep(GRACE)
         assert not reading.done()

@@ -22,7 +22,8 @@ from sqlalchemy import text
 
 from executor import Client, Retry, Status, ToolContext, ToolError
 from executor.calls import OVERTAKEN
-from executor.engine.claim import checks
+from executor.engine import lifecycle
+from executor.engine.process.call import Origin
 from executor.engine.runtime.callers import Caller
 from executor.engine.worker import rescuer
 from executor.errors import WrongState
@@ -153,7 +154,8 @@ class Histories(RuleBasedStateMachine):
             return
         record = lookups.read_whole(idle[0].database.run, [reference])[reference]
         for engine in idle:  # all from the same copy, as workers that race would
-            checks.advance(engine, [record], Caller())
+            lifecycle.start(engine, [record], Origin(Caller()))
+            wait_until(lambda engine=engine: all(slot.token for slot in list(engine.slots.taken.values())))
         self.step(self.model.claim, call)
         if call.status == "running":
             attempt = self.world.started.get(timeout=10)
@@ -164,7 +166,7 @@ class Histories(RuleBasedStateMachine):
     @rule(number=PICK)
     def expire(self, number):
         reference, call = self.pick(number, "running")
-        self.world.database.execute("UPDATE executor.calls SET due_at = now() WHERE ref = %s", [reference])
+        self.world.database.execute("UPDATE executor.jobs SET due_at = now() WHERE ref = %s", [reference])
         rescuer.sweep(self.world.client.engine, Status.RUNNING)
         self.step(self.model.expire, call)
 

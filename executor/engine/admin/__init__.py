@@ -1,0 +1,1 @@
+"""What people and operators ask for: decisions, searches and erasure."""

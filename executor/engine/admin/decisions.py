@@ -23,7 +23,9 @@ def approve(engine: Engine, reference: str, actor: str, reason: str) -> Record:
     def decide(record: Record, actor: str, reason: str) -> Transition:
         if actor.strip().casefold() == record.principal.strip().casefold():
             raise Forbidden("A principal cannot approve its own call. Ask someone else.")
-        return Transition(record, Status.PENDING, "approved", {"approved": True}, due=0, ready=0, actor=actor, reason=reason)
+        return Transition(
+            record, Status.PENDING, "approved", {"approved": True}, due=0, ready=0, actor=actor, reason=reason
+        )
 
     return _decide(engine, reference, actor, reason, "approved", [Status.AWAITING_APPROVAL], decide)
 
@@ -80,9 +82,9 @@ def _decide(
             )
         if record.tool not in engine.catalog.tools:
             engine.catalog.published()
-        [moved] = engine.changes.make([decide(record, actor, engine.catalog.redactor_for(record.tool).text(reason))])
-        if moved.won:
-            engine.changes.bells.call_waiters([record.ref])
-            if moved.record.status == Status.PENDING:
-                engine.changes.call_workers([(record.queue, record.ref)])
-            return moved.record
+        [applied] = engine.writer.write([decide(record, actor, engine.catalog.redactor_for(record.tool).text(reason))])
+        if applied.won:
+            engine.notifier.wake_waiters([record.ref])
+            if applied.record.status == Status.PENDING:
+                engine.notifier.wake_workers([record.queue])
+            return applied.record

@@ -1,0 +1,1 @@
+"""From a response to stored calls: their keys, and the first commit."""

@@ -1,26 +1,28 @@
-"""From a response to rows in the ledger: derive the keys, store what is new, and find what was there."""
+"""The first commit: store a response's new calls together, and find those that were there."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import partial
 
 from executor import keys
 from executor.ascii_json import encode
-from executor.calls import DEFAULT_QUEUE, JsonObject, ProposedCall, Status
+from executor.calls import DEFAULT_QUEUE, JsonObject, Status
+from executor.engine import lifecycle
 from executor.engine.answering import answers
-from executor.engine.claim.candidate import keeps_raw
-from executor.engine.claim.plan import Plan, make_plan
-from executor.engine.execution import attempt
-from executor.engine.execution.completer import give_back
-from executor.engine.process.engine import Engine, admission_weight
-from executor.engine.process.slots import Slot
+from executor.engine.claim import checks, steps
+from executor.engine.execution import completer
+from executor.engine.process import order
+from executor.engine.process.call import Call, Origin
+from executor.engine.process.engine import Engine
 from executor.engine.requests import Request
 from executor.engine.runtime import faults
-from executor.engine.runtime.batcher import MOST_WEIGHT
+from executor.engine.runtime.batcher import ITEM_WEIGHT, MOST_WEIGHT
 from executor.engine.runtime.callers import Caller
+from executor.engine.runtime.continuations import spawn
 from executor.formats import Proposal
 from executor.formats.stored import wire
-from executor.ledger.calls import lookups
+from executor.ledger.calls import admission, lookups
 from executor.ledger.calls.admission import Admission
 from executor.ledger.calls.records import Record
 from executor.ledger.calls.transitions import new_version
@@ -39,10 +41,6 @@ class Part(Proposal):
     ref: str
     members: Sequence[str] = ()  # the whole turn. Those before this call are in the ledger already
 
-    @property
-    def is_first(self) -> bool:
-        return not self.members or self.members[0].startswith(self.ref)
-
 
 @dataclass(slots=True)
 class Submission:
@@ -51,26 +49,24 @@ class Submission:
     request: Request
     proposal: Proposal
     admission: Admission
+    here: bool  # this process means to run its calls, and workers leave them alone for a lease
     records: list[Record] = field(default_factory=list)
     replayed: list[bool] = field(default_factory=list)
-    claims: dict[str, tuple[Slot, Plan]] = field(default_factory=dict)  # those that ask to start at once
+    starting: dict[str, Call] = field(default_factory=dict)  # those that have a slot, and ask to be claimed at once
 
 
 def prepare(
     engine: Engine, request: Request, proposal: Proposal, refs: Sequence[str], trace: str | None, *, here: bool
 ) -> Submission:
-    """Build the rows. With `here`, this process means to run them, and workers leave them alone for a lease."""
     catalog = engine.catalog
-    submission = Submission(request, proposal, Admission([]))
-    shared: JsonObject = {
-        "principal": request.principal,
-        "request_id": request.request_id,
-        "context_digest": request.context_digest,
-    }
     labels = request.labels and catalog.redactor.value(request.labels)
     optional = {"tenant": request.tenant, "labels": labels, "trace": trace, "intent_window": request.intent_window}
-    shared |= {name: value for name, value in optional.items() if value} | {"turn": request.turn}
-    rows = submission.admission.rows
+    shared: JsonObject = {name: value for name, value in optional.items() if value}
+    shared |= {"principal": request.principal, "request_id": request.request_id}
+    shared["context_digest"] = request.context_digest
+    if request.turn is not None:
+        shared["turn"] = request.turn
+    rows: list[JsonObject] = []
     for ref, call in zip([proposal.ref] if isinstance(proposal, Part) else refs, proposal.calls, strict=True):
         faults.reach("received", ref)
         listing = catalog.find(call.name)
@@ -81,119 +77,109 @@ def prepare(
             "tool": call.name if listing else catalog.redactor.text(call.name),
             "fingerprint": keys.fingerprint(call, request.context_digest),
             "version": new_version(),
-            "effect": listing and listing.effect,
             "queue": listing.queue if listing else DEFAULT_QUEUE,
         }
+        if listing:
+            row["effect"] = listing.effect
         if call.arguments is None:
             assert call.error
             row |= _ended(ref, Status.REJECTED, call.error.code, catalog.redactor.text(call.error.message))
         else:
             row["status"], row["raw"] = "pending", encode([call.arguments, request.context])
             row["arguments"] = catalog.shown(call.name, call.arguments) if listing else catalog.masked(call.arguments)
-            row["due"] = engine.settings.lease_seconds if here else 0
+            row["due_at"] = engine.settings.lease_seconds if here else 0
         rows.append(row)
     members = [*proposal.members] if isinstance(proposal, Part) else []
     if len(rows) > 1:
         members = [lookups.member(row["ref"], row["fingerprint"], row["tool"]) for row in rows]
-    if len(members) > 1:
-        submission.admission.members = members
-        turn = {"turn_id": keys.turn_id(members), "ordering": request.ordering}
-        for row in rows:
-            row |= turn
-    return submission
+    if len(members) < 2:
+        return Submission(request, proposal, Admission(rows), here)
+    turn = {"turn_id": keys.turn_id(members)} | ({"ordering": request.ordering} if request.ordering else {})
+    return Submission(request, proposal, Admission([row | turn for row in rows], members), here)
 
 
-def ask_for_claims(engine: Engine, submission: Submission) -> None:
-    """Spare a commit for each call that waits for no other and that only the policy has to allow.
-
-    Whatever is less simple is stored as pending, and `starting.next_step` decides it.
-    """
-    request = submission.request
-    if isinstance(submission.proposal, Part) and not submission.proposal.is_first:
+def ask_for_claims(engine: Engine, submission: Submission, origin: Origin) -> None:
+    """Spare a commit: make the checks before the calls are stored, for each that a plain claim could then start."""
+    rows, members, now = submission.admission.rows, submission.admission.members, datetime.now(UTC)
+    if members and not members[0].startswith(rows[0]["ref"]):  # the earlier calls of its turn are not at hand
         return
-    for position, (call, row) in enumerate(zip(submission.proposal.calls, submission.admission.rows, strict=True)):
-        reads = row["effect"] == "read"
-        if request.ordering and position and not reads:
-            return
-        if (plan := _simple_plan(engine, request, call)) and (
-            slot := engine.slots.take(row["ref"], transactional=row["effect"] == "transactional")
-        ):
-            row["keep_raw"] = keeps_raw(engine.catalog, plan, row["raw"].startswith(row["arguments"], 1))
-            row |= plan.terms
-            row["intents"], row["policy"] = [*plan.intents] or None, plan.policy_version
-            submission.claims[row["ref"]] = slot, plan
-        if request.ordering and not reads:
-            return
+    records = [admission.as_record(row, now) for row in rows]
+    places = order.places(records, engine.catalog) if len(records) > 1 else {}
+    for record, proposed in zip(records, submission.proposal.calls, strict=True):
+        tool = engine.catalog.tools.get(record.tool)
+        if tool is None or tool.authorizer or proposed.arguments is None:
+            continue
+        call = Call(record, origin, places.get(record.ref, order.FIRST))
+        if checks.check(engine, call, (proposed.arguments, copy_json(submission.request.context))):
+            continue
+        call.plan.version = record.version
+        if (claim := steps.plain_claim(call, engine.settings)) and not checks.take_slot(engine, call):
+            submission.admission.claims[record.ref], submission.starting[record.ref] = claim, call
 
 
-async def accept(engine: Engine, caller: Caller, submissions: Sequence[Submission], *, here: bool) -> None:
+async def accept(engine: Engine, caller: Caller, submissions: Sequence[Submission]) -> None:
     """Commit each response's calls together, and fill in `records` and `replayed`."""
+    batcher = engine.batcher(_admit, weigh=_weight)
     for chunk in _chunks([submission for submission in submissions if submission.admission.rows]):
-        admissions = [submission.admission for submission in chunk]
-        await caller.batch(engine.admissions, admissions, partial(_admitted, engine, caller, chunk, here))
+        await caller.batch(batcher, [one.admission for one in chunk], partial(_admitted, engine, chunk))
         for submission in chunk:
             if conflicts := _conflicts(submission):
-                [stored] = await caller.batch(engine.admissions, [Admission(list(conflicts.values()))])
+                [stored] = await caller.batch(batcher, [Admission(list(conflicts.values()))])
                 for (position, row), record in zip(conflicts.items(), stored, strict=True):
                     submission.records[position] = record
-                    submission.replayed[position] = _note(engine, row, record)
+                    submission.replayed[position] = _is_replay(engine, row, record)
 
 
-def _simple_plan(engine: Engine, request: Request, call: ProposedCall) -> Plan | None:
-    tool = engine.catalog.tools.get(call.name)
-    if tool is None or tool.authorizer or call.arguments is None:
-        return None
-    try:
-        context = copy_json(request.context)
-        plan = make_plan(request, tool, call.arguments, context, engine.policy_cache.snapshot(), engine.settings)
-    except Exception:  # `starting.next_step` meets it again, and says why
-        return None
-    return plan if plan.verdict.decision == "allow" and not plan.gated else None
+def abandon(engine: Engine, submission: Submission) -> None:
+    """Give up the claims of a statement whose fate is not known."""
+    while submission.starting:
+        spawn(_hand_back(engine, submission.starting.popitem()[1]))
 
 
-def _admitted(
-    engine: Engine, caller: Caller, chunk: list[Submission], here: bool, answer: Sequence[list[Record]] | Exception
-) -> None:
-    """Start what was claimed, and call workers for what was not. This runs even if the caller has gone."""
+def _admit(engine: Engine, admissions: list[Admission]) -> Sequence[list[Record]]:
+    found = admission.admit(engine.database.run, admissions)
+    return [[found[row["ref"]] for row in one.rows] for one in admissions]
+
+
+def _admitted(engine: Engine, chunk: list[Submission], answer: Sequence[list[Record]] | Exception) -> None:
+    """Start what was claimed, and wake workers for what was not. This runs even if the caller has gone."""
     if isinstance(answer, Exception):
-        abandon(engine, chunk)
+        for submission in chunk:
+            abandon(engine, submission)
         return
-    pending = []
     for submission, records in zip(chunk, answer, strict=True):
-        submission.records = list(records)
+        submission.records = records
         for row, record in zip(submission.admission.rows, records, strict=True):
             faults.reach("accepted", record.ref)
-            same = record.fingerprint == row["fingerprint"]
-            submission.replayed.append(same and _note(engine, row, record))
-            if claim := submission.claims.pop(record.ref, None):
-                if record.version == row["version"] and record.status == Status.RUNNING:
-                    attempt.start(engine, claim[0], record, claim[1], caller)
-                elif record.token == row["version"]:  # the reply came so late that the lease has been taken back
-                    give_back(engine, claim[0], row["version"])
-                else:
-                    engine.slots.release(claim[0])
-            elif record.token == row["version"]:  # its caller gave up while the statement waited its turn
-                give_back(engine, Slot(record.ref, False, False, False), row["version"])
-            if not here and record.status == Status.PENDING:
-                pending.append((record.queue, record.ref))
-    engine.changes.call_workers(pending)
+            submission.replayed.append(record.fingerprint == row["fingerprint"] and _is_replay(engine, row, record))
+            if call := submission.starting.pop(record.ref, None):
+                if record.token != row["version"]:
+                    engine.release(call)
+                elif record.version == record.token:
+                    call.record = record
+                    spawn(lifecycle.run_call(engine, call))
+                else:  # the reply came so late that the lease has been taken back
+                    spawn(_hand_back(engine, call))
+    queues = {
+        record.queue for one in chunk if not one.here for record in one.records if record.status == Status.PENDING
+    }
+    engine.notifier.wake_workers(queues)
 
 
-def abandon(engine: Engine, submissions: Sequence[Submission]) -> None:
-    """Give up the claims of a statement whose fate is not known."""
-    for submission in submissions:
-        for row in submission.admission.rows:
-            if claim := submission.claims.pop(row["ref"], None):
-                give_back(engine, claim[0], row["version"])
+async def _hand_back(engine: Engine, call: Call) -> None:
+    try:
+        await completer.hand_back(engine, call.record.ref, call.plan.version)
+    finally:
+        engine.release(call)  # held until now, so that a long outage cannot pile these up
 
 
-def _note(engine: Engine, row: JsonObject, record: Record) -> bool:
-    """Count the call, and say whether it is a repeat."""
+def _is_replay(engine: Engine, row: JsonObject, record: Record) -> bool:
+    """Also counts the call."""
     if record.version != row["version"]:
-        engine.replays.count(engine.changes.tool_label(record.tool))
+        engine.replays.count(engine.catalog.label(record.tool))
         return True
     if record.finished_at:
-        engine.changes.observe(record, record.status)
+        engine.writer.observe(record, record.status)
     return False
 
 
@@ -203,11 +189,11 @@ def _conflicts(submission: Submission) -> dict[int, JsonObject]:
     for position, (row, stored) in enumerate(zip(submission.admission.rows, submission.records, strict=True)):
         if stored.fingerprint != row["fingerprint"]:
             ref = keys.conflict_reference(stored.ref, row["fingerprint"])
-            ended = _ended(ref, Status.CONFLICT, "key_conflict", _KEY_CONFLICT.format(ref=stored.ref))
-            found[position] = {
-                name: row[name] for name in row.keys() - {"raw", "defaults", "due", "policy", "intents", "rule_id"}
+            found[position] = {name: row[name] for name in row.keys() - {"raw", "due_at"}} | {
+                "ref": ref,
+                "related": stored.ref,
             }
-            found[position] |= ended | {"ref": ref, "related": stored.ref}
+            found[position] |= _ended(ref, Status.CONFLICT, "key_conflict", _KEY_CONFLICT.format(ref=stored.ref))
     return found
 
 
@@ -215,10 +201,14 @@ def _ended(ref: str, status: Status, code: str, message: str) -> JsonObject:
     return {"status": status, "code": code, "answer": answers.refusal(ref, status, code, message)}
 
 
+def _weight(one: Admission) -> int:
+    return sum(ITEM_WEIGHT + 2 * len(row.get("raw", "")) for row in one.rows)
+
+
 def _chunks(submissions: list[Submission]) -> Iterator[list[Submission]]:
     start, weight = 0, 0
     for end, submission in enumerate(submissions[:-1], 1):
-        weight += admission_weight(submission.admission)
+        weight += _weight(submission.admission)
         if weight >= MOST_WEIGHT:
             yield submissions[start:end]
             start, weight = end, 0

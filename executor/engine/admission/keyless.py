@@ -18,7 +18,7 @@ from executor.engine.process.engine import Engine
 from executor.engine.requests import RequestOptions
 from executor.engine.runtime.callers import Caller
 from executor.errors import DatabaseUnavailable, InvalidArguments
-from executor.ledger.calls import keyless_requests, lookups
+from executor.ledger.calls import keyless_requests, lookups, repeats
 from executor.ledger.calls.records import Record
 
 # Executes or submits one call. Returns it once it has ended or waits for a person, and whether it was stored before.
@@ -28,10 +28,10 @@ Perform = Callable[[ProposedCall, RequestOptions], Awaitable[tuple[Record, bool]
 async def call(
     engine: Engine, caller: Caller, proposed: ProposedCall, principal: str, tenant: str | None, perform: Perform
 ) -> Record:
-    equals = await caller.offload(engine.errands, partial(_Equals, engine, proposed, principal, tenant))
+    equals = await caller.offload(engine.offloads, partial(_Equals, engine, proposed, principal, tenant))
     window = engine.settings.mcp_window_seconds
     while True:
-        request_id, earlier = await caller.offload(engine.errands, equals.find)
+        request_id, earlier = await caller.offload(engine.offloads, equals.find)
         options = RequestOptions(request_id=request_id, principal=principal, tenant=tenant, same_within=window)
         if earlier is None or earlier.fingerprint == keys.fingerprint(proposed, earlier.context_digest):
             record, joined = await perform(proposed, options)
@@ -41,7 +41,7 @@ async def call(
             record, joined = earlier, True
         if record.code != "key_conflict":  # else a racer stored its own spelling first
             break
-    collects = await caller.offload(engine.errands, partial(equals.answered, record, joined=joined))
+    collects = await caller.offload(engine.offloads, partial(equals.answered, record, joined=joined))
     # The caller that was told to wait for a person gets the plain result, if it is fresh. Any other only shares it.
     is_fresh = collects and record.approved and earlier is not None and earlier.status in OPEN
     if joined and not is_fresh and record.status in (Status.SUCCEEDED, Status.FAILED):
@@ -102,7 +102,11 @@ class _Equals:
         if earlier.finished_at is None or earlier.status == Status.UNKNOWN:
             return True
         is_owed = self.always_runs or earlier.code == "cancelled"
-        return is_owed and (earlier.read_at - earlier.finished_at).total_seconds() < self._seconds
+        if not is_owed or (earlier.read_at - earlier.finished_at).total_seconds() >= self._seconds:
+            return False
+        # After other effects, the caller more likely wants this one again than its old result.
+        did_something = earlier.status == Status.SUCCEEDED and earlier.effect != Effect.READ
+        return not (did_something and repeats.effects_since(self._run, earlier, asked_before=0, across_requests=True))
 
 
 def _digest(engine: Engine, proposed: ProposedCall) -> str:

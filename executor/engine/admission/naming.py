@@ -17,7 +17,7 @@ from executor.ledger.reporting import queries
 
 _AMBIGUOUS = (
     "Neither this response nor its calls have IDs, and it equals an earlier one of this request, since which other "
-    "side effects have been asked for. It could be a retry or a new response, so nothing ran. "
+    "calls have come. It could be a retry or a new response, so nothing ran. "
     "Pass the provider's whole response, or number the request's responses with turn=."
 )
 
@@ -34,7 +34,7 @@ async def references(engine: Engine, caller: Caller, read: Sequence[tuple[Reques
         if request.turn is None and any(call.sent_id is None for call in proposal.calls):
             unsure.append((request, proposal, refs))
     if unsure:
-        await caller.offload(engine.errands, partial(_name_by_response, engine.database.run, unsure))
+        await caller.offload(engine.offloads, partial(_name_by_response, engine.database.run, unsure))
     return named
 
 
@@ -52,14 +52,16 @@ def _name_by_response(run: Run, unsure: list[tuple[Request, Proposal, list[str]]
         ]
         if not positions:
             continue
-        same, number = ([], 0) if proposal.id else _same_response(run, request, proposal, fingerprints)
+        same, number = ({}, 0) if proposal.id else _same_response(run, request, proposal, fingerprints)
         mark = keys.response_mark(proposal.calls, proposal.id or number)
         for position in positions:
-            refs[position] = same[position].ref if same else keys.unnamed_reference(refs[position], mark)
+            refs[position] = same.get(position) or keys.unnamed_reference(refs[position], mark)
 
 
-def _same_response(run: Run, request: Request, proposal: Proposal, fingerprints: list[str]) -> tuple[list[Record], int]:
-    """For a response that has no ID either: the stored calls that it replays, or else how many equal it."""
+def _same_response(
+    run: Run, request: Request, proposal: Proposal, fingerprints: list[str]
+) -> tuple[dict[int, str], int]:
+    """With no response ID either: the stored calls that it replays, by position, and a number for the rest."""
     earlier = queries.unnumbered_of_request(run, request.tenant, request.principal, request.request_id)
     responses: dict[str, list[Record]] = {}
     for record in earlier:
@@ -67,12 +69,12 @@ def _same_response(run: Run, request: Request, proposal: Proposal, fingerprints:
     proposed = list(zip([call.call_id for call in proposal.calls], fingerprints, strict=True))
     equal = [calls for calls in responses.values() if [(one.call_id, one.fingerprint) for one in calls] == proposed]
     if not equal:
-        return [], 0
-    latest = equal[-1]
-    if any(record.status in OPEN for record in latest):
-        return latest, 0
-    if all(record.effect == Effect.READ and not record.approved for record in latest):
-        return [], len(equal)  # a poll must be fresh, and reading again harms no retry
-    if any(record.seq > latest[-1].seq and record.effect != Effect.READ for record in earlier):
-        raise InvalidResponse(_AMBIGUOUS, code="ambiguous_response")
-    return latest, 0
+        return {}, 0
+    latest = dict(enumerate(equal[-1]))
+    if not any(record.status in OPEN for record in latest.values()):
+        # A poll must be fresh, and reading again harms no retry.
+        latest = {place: record for place, record in latest.items() if record.effect != Effect.READ or record.approved}
+        later = [record for record in earlier if record.seq > equal[-1][-1].seq]
+        if latest and any((record.call_id, record.fingerprint) not in proposed for record in later):
+            raise InvalidResponse(_AMBIGUOUS, code="ambiguous_response")
+    return {place: record.ref for place, record in latest.items()}, len(earlier)

@@ -28,7 +28,7 @@ def duplicate(first: Record, code: str, *, with_result: bool, runs_again: bool) 
         "duplicate_of": {"reference": first.ref, "status": status, "finished_at": when},
     }
     if code == OVERTAKEN:  # the old result would read as the present state
-        return f"{message} Other side effects came after it.", shown
+        return f"{message} Other side effects have been asked for since.", shown
     if with_result and first.answer and status is Status.SUCCEEDED:
         shown["result"] = json.loads(first.answer)
     elif with_result and first.answer and status is Status.FAILED:

@@ -1,13 +1,15 @@
-"""What becomes of a call after each thing that can happen to it. Pure: each function returns a move to be made."""
+"""What becomes of a call after each thing that can happen to it. Each function returns a transition to be applied."""
 
 import random
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from executor.calls import OPEN, Effect, JsonObject, Status
+from executor.durations import spell
 from executor.engine.answering import answers
 from executor.ledger.calls.records import Record
 from executor.ledger.calls.transitions import Transition
+from executor.settings import Settings
 
 LONGEST_PAUSE = 3600.0
 FIRST_CHECK_SECONDS = 0.5  # before a reconciler is asked: the late result is often just behind
@@ -51,7 +53,20 @@ def end(
     if status is Status.UNKNOWN and record.keep_raw:
         options["due"] = FIRST_CHECK_SECONDS
     answer = answers.refusal(record.ref, status, code, message, **(shown or {}))
-    return Transition(record, status, kind or status.value, {**(changes or {}), "answer": answer, "code": code}, **options)
+    return Transition(
+        record, status, kind or status.value, {**(changes or {}), "answer": answer, "code": code}, **options
+    )
+
+
+def time_to_start(settings: Settings, approved: bool) -> float:
+    """A person's approval holds for as long as it was waited for: with no worker, the application resumes later."""
+    return max(settings.start_within_seconds, settings.approve_within_seconds if approved else 0)
+
+
+def start_expired(record: Record, settings: Settings, changes: JsonObject | None = None) -> Transition:
+    limit = spell(time_to_start(settings, record.approved))
+    message = f"{'Its next attempt' if record.attempts else 'It'} did not start within {limit}."
+    return end(record, Status.SKIPPED, "start_expired", message, changes)
 
 
 def succeed(record: Record, report: Report, kind: str = "succeeded", **options: Any) -> Transition:
@@ -69,7 +84,9 @@ def after_attempt(record: Record, token: int, report: Report, first_pause: float
     if report.kind is Kind.REFUSED:
         return end(record, Status.FAILED, report.code, report.text)
     if report.kind is Kind.NOT_STARTED:
-        return Transition(record, Status.PENDING, "released", {"attempts": record.attempts - 1}, due=0, code=report.code)
+        return Transition(
+            record, Status.PENDING, "released", {"attempts": record.attempts - 1}, due=0, code=report.code
+        )
     changes: JsonObject = {"crashes": record.crashes + 1} if report is LEASE_EXPIRED else {}
     if report.kind is Kind.UNSURE and record.effect in (Effect.EXTERNAL, Effect.IDEMPOTENT):
         changes["doubt"] = True

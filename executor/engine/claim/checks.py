@@ -1,141 +1,123 @@
-"""The life of a pending call: allowlist, order, validate, authorize, claim. `attempts.py` takes it from there."""
+"""What stands between a pending call and its claim: the allowlist, its turn's order, validation and authorization."""
 
 import json
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from executor.ascii_json import encode
 from executor.calls import DEFAULT_QUEUE, Effect, JsonObject, Status
-from executor.engine.answering.endings import end
-from executor.engine.claim import claims
-from executor.engine.claim.candidate import Candidate, decided_terms, keeps_raw, wait
-from executor.engine.claim.plan import MissingContext, Plan, make_plan
+from executor.engine.answering.endings import end, start_expired, time_to_start
+from executor.engine.claim import steps
+from executor.engine.claim.steps import Step
 from executor.engine.execution.invoke import Invocation, NotStarted
-from executor.engine.process import blockers, order
+from executor.engine.process import blockers
+from executor.engine.process.call import Call
 from executor.engine.process.engine import Engine
-from executor.engine.process.order import Place
-from executor.engine.process.slots import Slot
-from executor.engine.runtime.callers import Caller
-from executor.engine.worker.rescuer import start_expired, time_to_start
-from executor.errors import DatabaseUnavailable, ExecutorError, InvalidArguments
+from executor.engine.process.plan import MissingContext, make_plan
+from executor.errors import ExecutorError, InvalidArguments
 from executor.ledger.calls.records import Record
 from executor.ledger.calls.scheduling import Delay
-from executor.ledger.calls.transitions import Transition
 from executor.telemetry.logs import describe_exception, log
 from executor.tools import Tool
 
-_CHECK_REFUSED = "not_authorized", "The tool's own check refused it."
-_CHECK_FAILED = "authorize_failed", "The tool's own check gave no answer: it raised or timed out."
+_SOON = 0.05
 
 
-def next_step(engine: Engine, record: Record, place: Place, by_queue: bool) -> Transition | Delay | Plan:
-    """End the call, make it wait, or return the plan under which it may be claimed."""
+def check(engine: Engine, call: Call, given: tuple[JsonObject, JsonObject] | None = None) -> Step | None:
+    """How the call ends or waits, or None once it has its plan. `given` is its arguments and context, if at hand."""
+    try:
+        return _check(engine, call, given)
+    except ExecutorError:
+        raise
+    except Exception as error:
+        log().error("call_undecidable", reference=call.record.ref, **describe_exception(error))
+        return end(call.record, Status.REJECTED, "undecidable", f"Checking it raised {type(error).__name__}.")
+
+
+def _check(engine: Engine, call: Call, given: tuple[JsonObject, JsonObject] | None) -> Step | None:
+    record, place, settings = call.record, call.place, engine.settings
     tool = engine.catalog.tools.get(record.tool)
     if tool is None:
-        return _not_ours(engine, record, by_queue)
-    if by_queue and record.queue != (queue := tool.queue or DEFAULT_QUEUE):
-        return _reroute(engine, record, queue)
+        return _not_ours(engine, call)
+    if call.is_workers and record.queue != (queue := tool.queue or DEFAULT_QUEUE):
+        # At once the first time. After that with a pause, since two deploys may each think it the other's.
+        pause = 0 if record.due_at == record.created_at else steps.wait(record, settings).seconds
+        return Delay(record, pause, queue=queue)
     if place.behind:
-        return Delay(record, engine.settings.lease_seconds, place.behind)
+        return Delay(record, settings.lease_seconds, place.behind)
 
-    proposed, context = _raw(record)
+    proposed, context = given or _raw(record)
     redactor = engine.catalog.redactor_for(tool.name)
-    redacted = redactor.value(proposed)
-    shown = {} if (text := encode(redacted)) == record.arguments or record.approved else {"arguments": text}
+    # The process that stored it may not have known which of this tool's fields are secret.
+    redacted = record.arguments if given else encode(redactor.value(proposed))
+    shown = {} if redacted == record.arguments or record.approved else {"arguments": redacted}
     try:
-        plan = make_plan(record, tool, proposed, context, engine.policy_cache.snapshot(), engine.settings)
+        plan = call.checked = make_plan(record, tool, proposed, context, engine.policy_cache.snapshot(), settings)
     except InvalidArguments as error:
-        if by_queue and _newer_worker_differs(engine, record, tool):
-            return wait(record, engine.settings, None)
+        if call.is_workers and _newer_worker_differs(engine, record, tool):
+            return steps.wait(record, settings)
         return end(record, Status.REJECTED, error.code, redactor.text(error.message), shown)
     except MissingContext as name:
         return end(record, Status.DENIED, "missing_context", f"The application did not give {name}.", shown)
-    plan.terms |= shown | {"keep_raw": keeps_raw(engine.catalog, plan, redacted == proposed)}
+    # An `unknown` ending keeps the raw call for its reconciler, or for a later deploy's if nothing in it is secret.
+    is_plain = (record.raw or "").startswith(redacted or "", 1) and (not context or redactor.value(context) == context)
+    can_be_unknown = tool.effect in (Effect.IDEMPOTENT, Effect.EXTERNAL)
+    plan.terms |= shown | {"keep_raw": can_be_unknown and (tool.reconciler is not None or is_plain)}
 
     if place.spoiled_by:
         message = f"The effect of an earlier call of this turn, {place.spoiled_by}, cannot be relied on."
         return end(record, Status.SKIPPED, "earlier_call_failed", message, shown)
-    if _is_too_late(engine, record, place):
-        return start_expired(record, engine.settings, shown)
+    if _is_too_late(engine, call):
+        return start_expired(record, settings, shown)
     if doubt := _unsafe_to_repeat(record, tool):
         return end(record, Status.UNKNOWN, *doubt)
     if plan.verdict.decision == "deny":
         code = "denied_by_rule" if plan.verdict.rule else "no_rule"
-        message = f"Denied by policy: {plan.verdict.reason}."
-        return end(record, Status.DENIED, code, message, decided_terms(record, plan), policy=plan.policy_version)
-    return plan
+        return steps.end(call, Status.DENIED, code, f"Denied by policy: {plan.verdict.reason}.")
+    return None
 
 
-@dataclass(slots=True)
-class Progress:
-    starved: bool = False  # a call found no slot
-    raced: bool = False  # another process moved a call first
+def take_slot(engine: Engine, call: Call) -> Step | None:
+    """Before the claim, so that whatever is claimed can start at once."""
+    record = call.record
+    call.slot = engine.slots.take(
+        record.ref,
+        transactional=call.plan.tool.effect is Effect.TRANSACTIONAL,
+        suspect=record.crashes > 0,
+        last_chance=record.attempts + 1 >= (record.max_attempts or 0),
+    )
+    if call.slot:
+        call.slot.reserved = call.is_workers
+        return None
+    if record.crashes and engine.slots.free:
+        return steps.wait(record, engine.settings)
+    if call.origin.watch:
+        engine.slots.on_release(call.origin.watch.mark_stale)
+    return _leave(call)
 
 
-def advance(
-    engine: Engine,
-    records: Sequence[Record],
-    caller: Caller,
-    *,
-    places: Mapping[str, Place] | None = None,
-    by_queue: bool = False,
-) -> Progress:
-    """Take each pending call as far as it can go now. With `by_queue`, a call goes to its tool's own workers."""
-    progress = Progress()
-    known = places or {}
-    places = {**known, **engine.turn_order.look_up([record for record in records if record.ref not in known])}
-    if any(record.tool not in engine.catalog.tools for record in records):
-        engine.catalog.published()
-    while records:
-        moves, delays, plans = [], [], []
-        for record in records:
-            match _contained_step(engine, record, places.get(record.ref, order.FIRST), by_queue):
-                case Transition() as move:
-                    moves.append(move)
-                case Delay() as delay:
-                    delays.append(delay)
-                case plan:
-                    plans.append((record, plan))
-        engine.changes.delay(delays)  # first, so that what they wait for finds them when it ends
-        lost = [result for result in engine.changes.make(moves) if not result.won]
-        candidates, delays = [], []
-        for record, plan in plans:
-            if slot := _take_slot(engine, record, plan.tool):
-                candidate = Candidate(record, plan, slot)
-                if plan.tool.authorizer:
-                    _Authorization(engine, candidate, caller, by_queue).start(caller)
-                else:
-                    candidates.append(candidate)
-            elif record.crashes and engine.slots.free:
-                delays.append(wait(record, engine.settings, None))
-            else:
-                progress.starved = True
-        lost += claims.claim(engine, candidates, caller)
-        engine.changes.delay(delays)
-        records = claims.undecided(lost)
-        progress.raced |= len(lost) > len(records)
-        if records:
-            engine.policy_cache.refresh()
-    return progress
+async def authorize(engine: Engine, call: Call) -> Step | None:
+    """The tool's own check. It gets its own copy of the arguments, so all that it can do is refuse."""
+    record, plan, caller = call.record, call.plan, call.origin.caller
+    if plan.tool.authorizer is None:
+        return None
+    proposed, context = _raw(record)
+    arguments = plan.tool.validate(proposed, record.defaults or plan.terms["defaults"])
+    hook = Invocation(engine, record, plan.tool, plan.tool.authorizer, arguments, context)
+    allowed, error = await hook.run(caller)
+    if engine.slots.closed or (caller.loop and (hook.cancelled or isinstance(error, NotStarted))):
+        return _leave(call)  # its process or its caller's loop is ending, which is no answer
+    if error is not None:
+        log().warning("authorize_raised", reference=record.ref, **describe_exception(error))
+        message = "The tool's own check gave no answer: it raised or timed out."
+        return steps.end(call, Status.DENIED, "authorize_failed", message)
+    if allowed is not True:
+        return steps.end(call, Status.DENIED, "not_authorized", "The tool's own check refused it.")
+    return None
 
 
-def _contained_step(engine: Engine, record: Record, place: Place, by_queue: bool) -> Transition | Delay | Plan:
-    """One call that cannot be decided must not hold up the others."""
-    try:
-        return next_step(engine, record, place, by_queue)
-    except ExecutorError:
-        raise
-    except Exception as error:
-        log().error("call_undecidable", reference=record.ref, **describe_exception(error))
-        return end(record, Status.REJECTED, "undecidable", f"Checking it raised {type(error).__name__}.")
-
-
-def _reroute(engine: Engine, record: Record, queue: str) -> Delay:
-    """At once the first time. After that with a pause, since two deploys may each think it the other's."""
-    first = record.due_at == record.created_at
-    return Delay(record, 0 if first else wait(record, engine.settings, None).seconds, queue=queue)
+def _leave(call: Call) -> Step:
+    """Not now. A worker gives up its reservation, so that another may take the call."""
+    return Delay(call.record, _SOON, call.record.waiting_for) if call.is_workers else steps.LEAVE
 
 
 def _raw(record: Record) -> tuple[JsonObject, JsonObject]:
@@ -144,9 +126,12 @@ def _raw(record: Record) -> tuple[JsonObject, JsonObject]:
     return proposed, context
 
 
-def _not_ours(engine: Engine, record: Record, by_queue: bool) -> Transition | Delay:
+def _not_ours(engine: Engine, call: Call) -> Step:
+    record = call.record
     listing = engine.catalog.find(record.tool)
-    if listing and (listing.live or (by_queue and listing.queue != record.queue)):  # its worker may be restarting
+    if listing and (
+        listing.live or (call.is_workers and listing.queue != record.queue)
+    ):  # its worker may be restarting
         return Delay(record, 0, queue=listing.queue)
     shown = {"arguments": engine.catalog.shown(record.tool, _raw(record)[0])} if record.effect is None else {}
     name = engine.catalog.redactor.text(record.tool)
@@ -161,11 +146,12 @@ def _newer_worker_differs(engine: Engine, record: Record, tool: Tool[Any, Any]) 
     return newest is not None and newest.live and newest.parameters != tool.spec.parameters
 
 
-def _is_too_late(engine: Engine, record: Record, place: Place) -> bool:
+def _is_too_late(engine: Engine, call: Call) -> bool:
+    record = call.record
     if record.related:  # it only waits to share another call's ending
         return False
     in_line_until = record.due_at if blockers.is_line(record.waiting_for) else None
-    free_since = max(filter(None, (record.ready_at, place.free_since, in_line_until)))
+    free_since = max(filter(None, (record.ready_at, call.place.free_since, in_line_until)))
     if (record.read_at - free_since).total_seconds() <= time_to_start(engine.settings, record.approved):
         return False
     return not blockers.waits_for_person(engine.database.run, record, {})
@@ -180,59 +166,3 @@ def _unsafe_to_repeat(record: Record, tool: Tool[Any, Any]) -> tuple[str, str] |
         if (record.read_at - record.started_at).total_seconds() >= key_ttl:
             return "key_expired", "The other side no longer remembers its key, so it cannot be tried again safely."
     return None
-
-
-def _take_slot(engine: Engine, record: Record, tool: Tool[Any, Any]) -> Slot | None:
-    return engine.slots.take(
-        record.ref,
-        transactional=tool.effect is Effect.TRANSACTIONAL,
-        suspect=record.crashes > 0,
-        last_chance=record.attempts + 1 >= (record.max_attempts or 0),
-    )
-
-
-class _Authorization(Invocation):
-    """The tool's own check. It gets its own copy of the arguments, so all that it can do is refuse."""
-
-    def __init__(self, engine: Engine, candidate: Candidate, caller: Caller, by_queue: bool) -> None:
-        record, tool = candidate.record, candidate.plan.tool
-        self._proposed, context = _raw(record)
-        assert tool.authorizer
-        super().__init__(engine, candidate.slot, record, tool, tool.authorizer, candidate.plan.arguments, context)
-        self._candidate = candidate
-        self._caller = caller
-        self._by_queue = by_queue
-
-    def call(self, db: Any = None) -> Any:
-        self.arguments = self.tool.validate(
-            self._proposed, self.record.defaults or self._candidate.plan.terms["defaults"]
-        )
-        return super().call(db)
-
-    def ended(self, value: Any, error: BaseException | None, may_block: bool) -> None:
-        if self._caller.loop and (self.cancelled or isinstance(error, NotStarted)):
-            self.release()  # its caller's loop has ended, which is no answer
-            return
-        if error is not None:
-            log().warning("authorize_raised", reference=self.record.ref, **describe_exception(error))
-        self.engine.threads.run(lambda: self._go_on(value is True, failed=error is not None))
-
-    def _go_on(self, allowed: bool, failed: bool) -> None:
-        engine, candidate = self.engine, self._candidate
-        try:
-            with suppress(DatabaseUnavailable):  # the call is still pending, and is looked at again
-                if not allowed:
-                    try:
-                        refusal = candidate.end(Status.DENIED, *(_CHECK_FAILED if failed else _CHECK_REFUSED))
-                        lost = list(engine.changes.make([refusal]))
-                    finally:
-                        engine.slots.release(self.slot)
-                elif engine.slots.closed:
-                    return engine.slots.release(self.slot)
-                else:
-                    lost = claims.claim(engine, [candidate], self._caller)
-                if again := claims.undecided(lost):
-                    engine.policy_cache.refresh()
-                    advance(engine, again, self._caller, by_queue=self._by_queue)
-        finally:
-            engine.watchers.nudge(self.record.ref)

@@ -1,77 +1,76 @@
-"""From an authorized call to a running one."""
+"""The second commit: a pending call's claim, or whatever stands in its place."""
 
 import time
-from collections.abc import Sequence
 
 from executor.calls import Status
-from executor.engine.claim import limits
-from executor.engine.claim.candidate import Candidate
-from executor.engine.execution import attempt
-from executor.engine.execution.completer import give_back
+from executor.engine.claim import limits, spending, steps
+from executor.engine.claim.steps import Step
+from executor.engine.execution import completer
+from executor.engine.process.call import Call
 from executor.engine.process.engine import Engine
 from executor.engine.runtime import faults
-from executor.engine.runtime.callers import Caller
-from executor.ledger.calls.records import Record
-from executor.ledger.calls.transitions import Applied
+from executor.errors import DatabaseUnavailable, ExecutorError
+from executor.ledger.calls.scheduling import Delay
+from executor.ledger.calls.transitions import Applied, Transition
+from executor.telemetry.logs import describe_exception, log
 
 
-def claim(engine: Engine, candidates: Sequence[Candidate], caller: Caller) -> list[Applied]:
-    """Start each call that can start, and free the others' slots. Returns the moves that were not made."""
-    waiting = {candidate.record.ref: candidate for candidate in candidates}
+async def commit(engine: Engine, call: Call, obstacle: Step | None) -> bool:
+    """Write the obstacle, or with none the claim. True if the call is now running, or has to be checked again."""
+    written = await _claim(engine, call) if obstacle is None else obstacle
+    if isinstance(written, Transition):
+        written = await engine.writer.claims.submit(written)
+    elif isinstance(written, Delay):
+        await engine.writer.delays.submit(written)
+    if not isinstance(written, Applied):
+        return False
+    if written.won and written.record.status == Status.RUNNING:
+        call.record = written.record
+        return True
+    if _is_undecided(written):  # it was decided under a policy that has changed since
+        engine.release(call)
+        await engine.threads.switch()
+        engine.policy_cache.refresh()
+        return True
+    if written.record.token == written.transition.version:  # claimed, but taken back before we heard of it
+        await completer.hand_back(engine, call.record.ref, written.record.token)
+    return False
+
+
+async def _claim(engine: Engine, call: Call) -> Applied | Delay:
+    assert call.slot
+    faults.reach("authorized", call.record.ref)
     try:
-        lost = _claim(engine, waiting, caller)
-    except BaseException:
-        for candidate in waiting.values():
-            give_back(engine, candidate.slot, candidate.plan.version)
+        call.slot.renewed_at = time.monotonic()
+        if claim := steps.plain_claim(call, engine.settings):
+            applied = await engine.writer.claims.submit(claim)
+            if not _is_undecided(applied):
+                return applied
+            # An equal call is in its way, or the policy has changed. Either shows under the locks.
+        while (decided := await engine.batcher(limits.decide).submit(call)) is None:
+            await engine.threads.switch()
+            spending.count_windows(engine, call)
+            call.slot.renewed_at = time.monotonic()
+        return decided
+    except ExecutorError:  # the claim may have committed all the same
+        await completer.hand_back(engine, call.record.ref, call.plan.version)
         raise
-    for candidate in waiting.values():
-        engine.slots.release(candidate.slot)
-    return lost
 
 
-def _claim(engine: Engine, waiting: dict[str, Candidate], caller: Caller) -> list[Applied]:
-    settings = engine.settings
-    moves, gated, lost = [], [], []
-    for ref, candidate in waiting.items():
-        faults.reach("authorized", ref)
-        if candidate.plan.gated or candidate.needs_approval or candidate.record.related:
-            gated.append(candidate)
-        else:
-            moves.append(candidate.claim(settings, if_first=candidate.record.token is None))
-
-    def start(results: Sequence[Applied], began: float) -> None:
-        for won, record, _ in results:
-            if won and record.status == Status.RUNNING:
-                candidate = waiting.pop(record.ref)
-                candidate.slot.renewed_at = began
-                attempt.start(engine, candidate.slot, record, candidate.plan, caller)
-            elif record.token == waiting[record.ref].plan.version:  # claimed, but taken back before we heard of it
-                give_back(engine, waiting.pop(record.ref).slot, record.token)
-
-    began = time.monotonic()
-    results = engine.changes.make(moves)
-    start(results, began)
-    version = engine.policy_cache.refresh().version if any(map(is_unchanged, results)) else None
-    for move, result in zip(moves, results, strict=True):
-        if is_unchanged(result) and move.policy == version:
-            gated.append(waiting[result.record.ref])  # not the policy, so an equal call is in its way
-        elif not result.won:
-            lost.append(result)
-    if gated:
-        began = time.monotonic()
-        passage = engine.database.transact(lambda run: limits.pass_gates(run, settings, engine.catalog, gated))
-        engine.changes.note(passage.moves, passage.results)
-        start(passage.results, began)
-        engine.changes.spread(passage.results)
-        engine.changes.delay(passage.delays)
-        lost += [result for result in passage.results if not result.won]
-    return lost
+def _is_undecided(applied: Applied) -> bool:
+    """A guard refused it, although nobody else has changed the call."""
+    return not applied.won and applied.record.version == applied.transition.record.version
 
 
-def is_unchanged(result: Applied) -> bool:
-    """The move was refused although nobody else moved the call, so it can be decided again."""
-    return not result.won and result.record.version == result.before.version
-
-
-def undecided(results: Sequence[Applied]) -> list[Record]:
-    return [result.before for result in results if is_unchanged(result)]
+async def put_off(engine: Engine, call: Call, error: ExecutorError) -> None:
+    """After an error of ours. The call stays in the ledger, and must not hold up the others."""
+    if isinstance(error, DatabaseUnavailable):
+        return  # whoever took it up will look again
+    if call.origin.watch:
+        call.origin.watch.error = error
+        call.origin.watch.wake()
+    elif call.record.status == Status.PENDING:
+        log().error("call_put_off", reference=call.record.ref, **describe_exception(error))
+        await engine.writer.delays.submit(Delay(call.record, engine.settings.lease_seconds))
+    else:
+        raise error

@@ -4,105 +4,101 @@ They are decided in one transaction, under a lock on each thing that they share.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from executor.calls import Status
-from executor.engine.claim import repeats, spending
-from executor.engine.claim.candidate import Candidate, wait
+from executor.engine.claim import repeats, spending, steps
 from executor.engine.process import blockers
-from executor.engine.process.catalog import Catalog
+from executor.engine.process.call import Call
+from executor.engine.process.engine import Engine
 from executor.ledger.calls import budgets, lookups, scheduling
 from executor.ledger.calls.scheduling import Delay
 from executor.ledger.calls.transitions import Applied, Transition, apply_if_unchanged
 from executor.ledger.connection.database import Run
-from executor.settings import Settings
+
+# None says that one of the call's budgets must first count the calls that are already in its window.
+Decided = Applied | Delay | None
 
 
-@dataclass
-class Passage:
-    moves: list[Transition] = field(default_factory=list)
-    results: list[Applied] = field(default_factory=list)
-    delays: list[Delay] = field(default_factory=list)
+def decide(engine: Engine, calls: list[Call]) -> Sequence[Decided]:
+    decided = engine.database.transact(lambda run: _decide(run, engine, calls))
+    engine.writer.announce([one for one in decided if isinstance(one, Applied)])
+    return decided
 
 
-def pass_gates(run: Run, settings: Settings, catalog: Catalog, candidates: Sequence[Candidate]) -> Passage:
+def _decide(run: Run, engine: Engine, calls: Sequence[Call]) -> list[Decided]:
     """Run again after a lost reply, it finds its own versions and answers the same."""
-    scheduling.lock(run, {name for candidate in candidates for name in _lock_names(candidate)})
-    current = lookups.read_locked(run, [candidate.record.ref for candidate in candidates])
-    passage, unchanged = Passage(), []
-    for candidate in candidates:
-        record = current[candidate.record.ref]
-        if record.version == candidate.record.version:
-            unchanged.append(candidate)
-        else:
-            passage.moves.append(Transition(candidate.record, Status(record.status), str(record.status)))
-            passage.results.append(Applied(record.version == candidate.plan.version, record, candidate.record))
-    gates = _Gates(run, settings, catalog, unchanged)
-    steps = [gates.step(candidate) for candidate in unchanged]
-    passage.delays = [step for step in steps if isinstance(step, Delay)]
-    claims = [step for step in steps if isinstance(step, Transition) and step.status is Status.RUNNING]
-    others = [step for step in steps if isinstance(step, Transition) and step.status is not Status.RUNNING]
-    claimed = apply_if_unchanged(run, claims) if claims else []
-    if charges := [one for won, record, _ in claimed if won for one in gates.spending.charges.get(record.ref, ())]:
+    if names := {name for call in calls for name in _lock_names(call)}:
+        scheduling.lock(run, names)
+    versions = lookups.lock_versions(run, [call.record.ref for call in calls])
+    unchanged = [call for call in calls if versions.get(call.record.ref) == call.record.version]
+    limits = _Limits(run, engine, unchanged)
+    chosen = {call.record.ref: limits.step(call) for call in unchanged}
+    # A call that has changed gets a claim, whose guard fails and so tells whether the change was our own.
+    chosen = {call.record.ref: chosen.get(call.record.ref, steps.claim(call, engine.settings)) for call in calls}
+    transitions = [step for step in chosen.values() if isinstance(step, Transition)]
+    claimed = apply_if_unchanged(run, [one for one in transitions if one.status is Status.RUNNING])
+    others = [one for one in transitions if one.status is not Status.RUNNING]
+    if charges := [one for won, record, _ in claimed if won for one in limits.spending.charges.get(record.ref, ())]:
         budgets.charge(run, charges)
-    passage.moves += claims + others
-    passage.results += claimed
-    if others and all(result.won for result in claimed):
-        passage.results += apply_if_unchanged(run, others)
-    else:  # a refusal may have counted a claim that was not made
-        passage.results += [Applied(False, move.record, move.record) for move in others]
-    return passage
+    if any(not won and record.version == claim.record.version for won, record, claim in claimed):
+        refused = [Applied(False, one.record, one) for one in others]  # they counted on a claim that was not made
+    else:
+        refused = apply_if_unchanged(run, others)
+    applied = {one.record.ref: one for one in claimed + refused}
+    return [applied[ref] if isinstance(step, Transition) else step for ref, step in chosen.items()]
 
 
-def _lock_names(candidate: Candidate) -> list[str]:
-    plan = candidate.plan
-    names = repeats.lock_names(candidate)
+def _lock_names(call: Call) -> list[str]:
+    plan = call.plan
+    names = repeats.lock_names(call)
     if plan.serial:
         names.append(blockers.serial_name(plan.serial))
     if plan.tool.max_concurrency:
         names.append(blockers.cap_name(plan.tool.name))
     if plan.verdict.budgets:
-        names.append(budgets.lock_name(candidate.record.principal))
+        names.append(budgets.lock_name(call.record.principal))
     return names
 
 
-class _Gates:
-    """What the ledger holds, and what the earlier candidates of this transaction are about to take."""
+class _Limits:
+    """What the ledger holds, and what the earlier calls of this transaction are about to take."""
 
-    def __init__(self, run: Run, settings: Settings, catalog: Catalog, candidates: Sequence[Candidate]) -> None:
-        self._settings = settings
-        self._catalog = catalog
-        serials = [candidate.plan.serial for candidate in candidates if candidate.plan.serial]
-        self._repeats = repeats.Repeats(run, settings, catalog, candidates)
+    def __init__(self, run: Run, engine: Engine, calls: Sequence[Call]) -> None:
+        self._engine = engine
+        serials = [call.plan.serial for call in calls if call.plan.serial]
+        capped = {call.plan.tool.name for call in calls if call.plan.tool.max_concurrency}
+        self._repeats = repeats.Repeats(run, engine, calls)
         self._serials = lookups.serial_holders(run, serials) if serials else {}
-        capped = {candidate.plan.tool.name for candidate in candidates if candidate.plan.tool.max_concurrency}
         self._running = {tool: lookups.count_running(run, tool) for tool in capped}
-        self.spending = spending.Spending(run, catalog.tools)
+        self.spending = spending.Spending(run)
 
-    def step(self, candidate: Candidate) -> Transition | Delay:
-        record, plan, settings = candidate.record, candidate.plan, self._settings
-        if repeat := self._repeats.step(candidate):
+    def step(self, call: Call) -> Transition | Delay | None:
+        record, plan, settings = call.record, call.plan, self._engine.settings
+        if repeat := self._repeats.step(call):
             return repeat  # before the approval, so that nobody is asked about what could not run
-        if candidate.needs_approval:
-            return self._ask(candidate, "approval_rule", plan.terms["rule_id"])
+        if steps.needs_approval(call):
+            return self._ask(call, "approval_rule", plan.terms["rule_id"])
         if plan.serial and self._serials.get(plan.serial, record).ref != record.ref:
-            return wait(record, settings, blockers.serial_name(plan.serial))
+            return steps.wait(record, settings, blockers.serial_name(plan.serial))
         if plan.tool.max_concurrency and self._running[record.tool] >= plan.tool.max_concurrency:
-            return wait(record, settings, blockers.cap_name(record.tool))
-        if plan.verdict.budgets and (objection := self.spending.reserve(record, plan, candidate.approved)):
+            return steps.wait(record, settings, blockers.cap_name(record.tool))
+        if not self.spending.is_ready(record, plan):
+            return None
+        if objection := self.spending.reserve(record, plan, steps.is_approved(call)):
             if objection.approvable:
-                return self._ask(candidate, objection.code, objection.rule.id)
-            return candidate.end(Status.DENIED, objection.code, objection.message, {"rule_id": objection.rule.id})
-        self._repeats.note_claim(candidate)
+                return self._ask(call, objection.code, objection.rule.id)
+            return steps.end(call, Status.DENIED, objection.code, objection.message, {"rule_id": objection.rule.id})
         if plan.serial:
             self._serials[plan.serial] = record
         if plan.tool.max_concurrency:
             self._running[record.tool] += 1
-        return candidate.claim(settings, measures=spending.measures(plan) if plan.verdict.budgets else None)
+        claim = steps.claim(call, settings, measures=spending.measures(plan) if plan.verdict.budgets else None)
+        self._repeats.note(claim)
+        return claim
 
-    def _ask(self, candidate: Candidate, code: str, rule_id: int | None) -> Transition | Delay:
-        if delay := self._repeats.instead_of_asking(candidate):
+    def _ask(self, call: Call, code: str, rule_id: int | None) -> Transition | Delay:
+        if delay := self._repeats.instead_of_asking(call):
             return delay
-        move = candidate.ask_approval(self._settings, self._catalog, code, rule_id)
-        self._repeats.note_question(move)
-        return move
+        question = steps.ask_approval(self._engine, call, code, rule_id)
+        self._repeats.note(question)
+        return question

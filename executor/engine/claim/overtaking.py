@@ -3,74 +3,70 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 from executor import keys
-from executor.calls import Effect
+from executor.calls import Effect, Status
 from executor.engine.process.catalog import Catalog
 from executor.errors import InvalidArguments
 from executor.ledger.calls import lookups, repeats
 from executor.ledger.calls.records import Record
 from executor.ledger.connection.database import Run
 
-
-class _Member(NamedTuple):
-    ref: str
-    fingerprint: str
-    tool: str
+# Two calls that share one of these are equal. Each is a tool, with a fingerprint or a digest of arguments.
+Marks = set[tuple[str, str]]
 
 
 def is_overtaken(run: Run, catalog: Catalog, repeat: Record, first: Record) -> bool:
     """Other effects came after the first call, and the repeat's response is no retry of the plan that held them."""
-    since = repeats.effects_since(run, first, across_requests=repeat.intent_window is not None)
-    if not since or not repeat.turn_id or len(since) == repeats.MOST_EFFECTS:
+    found = repeats.effects_since(run, first, asked_before=repeat.seq, across_requests=repeat.intent_window is not None)
+    if len(found) == repeats.MOST_EFFECTS:
+        return True
+    own = _marks(run, catalog, first)
+    since = [(effect, marks) for effect in found if own.isdisjoint(marks := _marks(run, catalog, effect, own))]
+    if not (since and repeat.turn_id):
         return bool(since)
-    members = [_Member(*member) for member in lookups.members(run, repeat.turn_id)]
-    place = [member.ref for member in members].index(repeat.ref)
-    marks = {mark for effect in (first, *since) for mark in _marks(effect)}
-    before = {mark for found in _match(run, catalog, members[:place], marks) for mark in found}
-    after = set()
-    for found in _match(run, catalog, members[place + 1 :], marks):
-        if not found and repeat.ordering:
-            break  # a new effect, which would run in the state that those not yet repeated have left
-        after |= found
+    members = lookups.members(run, repeat.turn_id)
+    place = [ref for ref, _, _ in members].index(repeat.ref)
+    wanted = own.union(*(marks for _, marks in since))
+    before: Marks = set().union(*(marks for marks, _ in _match(run, catalog, members[:place], wanted)))
+    after: Marks = set()
+    for marks, runs in _match(run, catalog, members[place + 1 :], wanted):
+        after |= marks
+        if runs and repeat.ordering:
+            break  # it would act in the state that the effects not yet repeated have left
 
-    def is_repeated(effect: Record) -> bool:
-        ran_beside_it = bool(effect.started_at and first.finished_at and effect.started_at < first.finished_at)
-        has_no_order = ran_beside_it or not repeat.ordering
-        return not _marks(effect).isdisjoint(after | before if has_no_order else after)
+    def is_repeated(effect: Record, marks: Marks) -> bool:
+        ran_beside_it = effect.turn_id is not None and effect.turn_id == first.turn_id and not first.ordering
+        return not marks.isdisjoint(after | before if ran_beside_it or not repeat.ordering else after)
 
-    return not all(map(is_repeated, since))
-
-
-def _marks(record: Record) -> set[tuple[str, str]]:
-    """Two calls that share one of these are equal."""
-    hashes = record.fingerprint, record.arguments_digest, record.explicit_digest
-    return {(record.tool, hash_) for hash_ in hashes if hash_}
+    return not all(is_repeated(*one) for one in since)
 
 
-def _match(
-    run: Run, catalog: Catalog, members: list[_Member], marks: set[tuple[str, str]]
-) -> Iterator[set[tuple[str, str]]]:
-    """For each side effect among a response's calls, those of `marks` that it has."""
-    tools = {tool for tool, _ in marks}
-    for member in members:
-        if (listing := catalog.find(member.tool)) and listing.effect == Effect.READ:
+def _match(run: Run, catalog: Catalog, members: list[list[str]], wanted: Marks) -> Iterator[tuple[Marks, bool]]:
+    """For each side effect among a response's calls, those of `wanted` that it has, and whether it would run."""
+    tools = {tool for tool, _ in wanted}
+    for ref, fingerprint, tool in members:
+        listing = catalog.find(tool)
+        if listing and listing.effect == Effect.READ:
             continue
-        found = marks & {(member.tool, member.fingerprint)}
-        if not found and member.tool in tools:  # it may be spelled another way
-            stored = lookups.read_whole(run, [member.ref]).get(member.ref)
-            if stored and stored.fingerprint == member.fingerprint:
-                found = marks & (_marks(stored) | _validated_marks(catalog, stored))
-        yield found
+        marks = wanted & {(tool, fingerprint)}
+        if not marks and tool in tools:  # it may be spelled another way
+            stored = lookups.read(run, [ref]).get(ref)
+            if stored and stored.fingerprint == fingerprint:
+                marks = wanted & _marks(run, catalog, stored)
+        yield marks, not marks or bool(listing and listing.repeatable)
 
 
-def _validated_marks(catalog: Catalog, record: Record) -> set[tuple[str, str]]:
-    """Of a call that has not been decided, and so has no digests stored."""
-    if record.raw is None:
-        return set()
-    arguments = json.loads(record.raw)[0]
-    if tool := catalog.tools.get(record.tool):
-        with suppress(InvalidArguments):
-            arguments = tool.validate(arguments).explicit
-    return {(record.tool, keys.digest(arguments))}
+def _marks(run: Run, catalog: Catalog, record: Record, enough: Marks | None = None) -> Marks:
+    """A call that has not been decided has no digests stored, so they are worked out, unless it is in `enough`."""
+    hashes = [record.fingerprint, record.arguments_digest, record.explicit_digest]
+    if record.status == Status.PENDING and not (hashes[1] or (record.tool, record.fingerprint) in (enough or ())):
+        stored = lookups.read_whole(run, [record.ref])[record.ref]
+        hashes += [stored.arguments_digest, stored.explicit_digest]
+        if stored.raw:
+            arguments = json.loads(stored.raw)[0]
+            if tool := catalog.tools.get(record.tool):
+                with suppress(InvalidArguments):
+                    arguments = tool.validate(arguments).explicit
+            hashes.append(keys.digest(arguments))
+    return {(record.tool, hash_) for hash_ in hashes if hash_}

@@ -1,13 +1,19 @@
 """Budgets, counted inside the claim's transaction and under the principal's lock."""
 
 import json
+import secrets
+import threading
 from contextlib import suppress
 from decimal import MAX_PREC, Context, Decimal
+from functools import cache, partial
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from executor import keys
-from executor.engine.claim.plan import Plan, context_value
+from executor.engine.process.call import Call
 from executor.engine.process.catalog import Tools
+from executor.engine.process.engine import Engine
+from executor.engine.process.plan import Plan, context_value
 from executor.errors import InvalidArguments
 from executor.ledger.calls import budgets
 from executor.ledger.calls.budgets import Charge, Meter, PastCall
@@ -17,6 +23,7 @@ from executor.policy import Facts, Rule
 from executor.redaction import REDACTED
 
 _EXACT = Context(prec=MAX_PREC)
+_counting: WeakValueDictionary[tuple[Engine, str], threading.Semaphore] = WeakValueDictionary()
 
 
 class Objection(NamedTuple):
@@ -29,17 +36,18 @@ class Objection(NamedTuple):
 class Spending:
     """The totals that one transaction has read, with what its claims add to them."""
 
-    def __init__(self, run: Run, tools: Tools) -> None:
+    def __init__(self, run: Run) -> None:
         self._run = run
-        self._tools = tools
         self._totals: dict[Meter, Decimal] = {}
-        self._opened: set[tuple[str, int]] = set()
+        self._is_open = cache(partial(budgets.is_open, run))
         self.charges: dict[str, list[Charge]] = {}
+
+    def is_ready(self, record: Record, plan: Plan) -> bool:
+        """If not, `count_windows` must come first."""
+        return all(self._is_open(record.principal, rule.id) for rule in plan.verdict.budgets)
 
     def reserve(self, record: Record, plan: Plan, approved: bool) -> Objection | None:
         """Set the call's amounts aside in all its budgets, or in none."""
-        for rule in plan.verdict.budgets:
-            self._open(record.principal, rule)
         charges, objections = [], []
         for rule in plan.verdict.budgets:
             assert rule.budget and rule.id
@@ -66,17 +74,25 @@ class Spending:
         self.charges[record.ref] = charges
         return None
 
-    def _open(self, principal: str, rule: Rule) -> None:
-        """A new or edited rule starts from the calls that are already in its window, so an edit resets nothing."""
-        assert rule.budget and rule.id
-        if (principal, rule.id) in self._opened:
-            return
-        self._opened.add((principal, rule.id))
-        after = 0 if budgets.open_meters(self._run, principal, rule.id) else None
-        while after is not None:
-            calls, after = budgets.past_calls(self._run, principal, rule.id, rule.budget.per, after)
-            if charges := [charge for call in calls if (charge := _past_charge(principal, rule, call, self._tools))]:
-                budgets.charge(self._run, charges)
+
+def count_windows(engine: Engine, call: Call) -> None:
+    """A new or edited rule starts from the calls that are already in its window, so an edit resets nothing.
+
+    That can take seconds, so it holds no lock in the database, and only this principal's calls wait for it.
+    """
+    run, principal, tools = engine.database.run, call.record.principal, engine.catalog.tools
+    with _counting.setdefault((engine, principal), threading.Semaphore()):
+        for rule in call.plan.verdict.budgets:
+            assert rule.budget and rule.id
+            if budgets.is_open(run, principal, rule.id):
+                continue
+            budgets.begin_count(run, mark := Meter(principal, rule.id, f"counting {secrets.token_hex(8)}"))
+            after: int | None = 0
+            while after is not None:
+                calls, after = budgets.past_calls(run, principal, rule.id, rule.budget.per, after)
+                if charges := [charge for one in calls if (charge := _past_charge(principal, rule, one, tools))]:
+                    budgets.charge(run, charges)
+            budgets.finish_count(run, mark)
 
 
 def measures(plan: Plan) -> str:

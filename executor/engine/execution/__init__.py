@@ -1,0 +1,1 @@
+"""Running a claimed call's tool, and the third commit."""

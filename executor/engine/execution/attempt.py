@@ -1,39 +1,45 @@
-"""One attempt at a claimed call: check the lease, run the tool, redact, commit."""
+"""One attempt at a claimed call: check the lease, run the tool, and redact what it gives."""
 
 import asyncio
 import time
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from functools import partial
 from typing import Any
 
 from executor.calls import Effect
 from executor.engine.answering import endings
-from executor.engine.claim.plan import Plan
-from executor.engine.execution import reports
-from executor.engine.execution.completer import Choose, record_until_settled
+from executor.engine.answering.endings import Report
+from executor.engine.execution import completer, reports
 from executor.engine.execution.invoke import Invocation, NotStarted
+from executor.engine.process.call import Call
 from executor.engine.process.engine import Engine
-from executor.engine.process.slots import Slot
 from executor.engine.runtime import faults
-from executor.engine.runtime.callers import Caller
+from executor.engine.runtime.threads import on_event_loop
 from executor.errors import Unknown
-from executor.ledger.calls.records import Record
 from executor.ledger.calls.tool_transaction import ToolTransaction, tool_transaction
-from executor.ledger.calls.transitions import Applied, Transition
+from executor.ledger.calls.transitions import Applied
 from executor.telemetry import spans
 
 _USABLE = 0.9  # of a lease; the rest allows for the moments between the check and the tool's first line
 
 
-def start(engine: Engine, slot: Slot, record: Record, plan: Plan, caller: Caller) -> None:
-    """`record` is the call as its claim left it."""
-    slot.token = record.token
-    kind = _TransactionalAttempt if plan.tool.effect is Effect.TRANSACTIONAL else _Attempt
-    kind(engine, slot, record, plan.tool, plan.tool.body, plan.arguments, plan.context).start(caller)
+async def run(engine: Engine, call: Call) -> Report | None:
+    """What the attempt proves about its effect. None if a transactional tool has committed that already."""
+    kind = _TransactionalAttempt if call.plan.tool.effect is Effect.TRANSACTIONAL else _Attempt
+    attempt = kind(engine, call)
+    value, error = await attempt.run(call.origin.caller)
+    if on_event_loop() and not reports.is_small(value if error is None else error):
+        await engine.threads.switch()  # or redacting it would stall the loop
+    return attempt.report(value, error)
 
 
 class _Attempt(Invocation):
+    def __init__(self, engine: Engine, call: Call) -> None:
+        plan = call.plan
+        super().__init__(engine, call.record, plan.tool, plan.tool.body, plan.arguments, plan.context)
+        assert call.slot
+        self._slot = call.slot
+        self._slot.token = call.record.token
+
     def interrupt(self) -> None:
         """Only a read is cancelled: any other tool's late result is the best word on its effect."""
         if self.tool.effect is Effect.READ:
@@ -42,39 +48,16 @@ class _Attempt(Invocation):
     def surroundings(self) -> AbstractContextManager[object]:
         record = self.record
         faults.reach("claimed", record.ref)
-        if self.late or time.monotonic() - self.slot.renewed_at > self.engine.settings.lease_seconds * _USABLE:
+        if time.monotonic() - self._slot.renewed_at > self.engine.settings.lease_seconds * _USABLE:
             raise NotStarted
         return spans.running(record.trace, record.tool, record.call_id, record.ref, record.attempts)
 
-    def ended(self, value: Any, error: BaseException | None, may_block: bool) -> None:
-        choose = self._chooser(value, error)
-        move = choose(self.record)
-        assert move
-        self.engine.changes.moves.post([move], partial(self._posted, move, choose), may_block=may_block)
-
-    def ended_late(self, value: Any, error: BaseException | None) -> None:
-        record_until_settled(self.engine, self.record, self._chooser(value, error))
-
-    def _chooser(self, value: Any, error: BaseException | None) -> Choose:
+    def report(self, value: Any, error: BaseException | None) -> Report | None:
         faults.reach("returned", self.record.ref)
-        report = reports.report(self, value, error)
-        pause = self.engine.settings.retry_seconds
-        return partial(endings.after_attempt, token=self.record.version, report=report, first_pause=pause)
+        return reports.report(self, value, error)
 
-    def _posted(self, move: Transition, choose: Choose, answer: Sequence[Applied] | Exception) -> None:
-        if isinstance(answer, Exception):
-            self.engine.threads.run(partial(self._insist, self.record, choose, move))
-        elif not answer[0].won:
-            self.engine.threads.run(partial(self._insist, answer[0].record, choose, None))
-        else:
-            self.release()
-
-    def _insist(self, record: Record, choose: Choose, move: Transition | None) -> None:
-        """The slot stays taken meanwhile, so the lease is renewed and the results in memory are bounded."""
-        try:
-            record_until_settled(self.engine, record, choose, move)
-        finally:
-            self.release()
+    async def ended_late(self, value: Any, error: BaseException | None) -> None:
+        await completer.complete(self.engine, self.record, self.report(value, error))
 
 
 class _TransactionalAttempt(_Attempt):
@@ -86,12 +69,12 @@ class _TransactionalAttempt(_Attempt):
     def on_loop(self) -> bool:
         return False  # `ctx.db` blocks: on a shared loop, a wait for a lock would stop the tool that holds it
 
-    def call(self, db: Any = None) -> tuple[Transition, Applied]:
-        engine = self.engine
-        with tool_transaction(engine.database, self.record.version, self.timeout, engine.settings.lease_seconds) as open_:
-            self._transaction = open_
+    def call(self, db: Any = None) -> Applied:
+        database, lease = self.engine.database, self.engine.settings.lease_seconds
+        with tool_transaction(database, self.record.version, self.timeout, lease) as transaction:
+            self._transaction = transaction
             try:
-                value = super().call(open_.connection)
+                value = super().call(transaction.connection)
                 value = asyncio.run(value) if self.function.is_async else value
             finally:
                 self._transaction = None
@@ -99,28 +82,22 @@ class _TransactionalAttempt(_Attempt):
             report = reports.report(self, value, None)
             if report.kind is not endings.Kind.HAPPENED:
                 raise Unknown(report.text)  # rolls back, and is recorded as any other exception
-            move = endings.succeed(self.record, report)
-            moved = open_.finish(move)
-            if moved.won:
+            applied = transaction.finish(endings.succeed(self.record, report))
+            if applied.won:
                 faults.reach("written", self.record.ref)
-                open_.commit()  # if the reply is lost this raises, and the guard on the next move finds out
-            return move, moved
+                transaction.commit()  # if the reply is lost this raises, and the next transition's guard finds out
+            return applied
 
-    def ended(self, value: Any, error: BaseException | None, may_block: bool) -> None:
-        if error is None:
-            self._announce(*value)
-        else:
-            super().ended(value, error, may_block)
+    def report(self, value: Any, error: BaseException | None) -> Report | None:
+        if error is not None:
+            return super().report(value, error)
+        self.engine.writer.announce([value])
+        return None
 
-    def ended_late(self, value: Any, error: BaseException | None) -> None:
+    async def ended_late(self, value: Any, error: BaseException | None) -> None:
         if error is None:
-            self._announce(*value)
+            self.report(value, error)
 
     def interrupt(self) -> None:
         if transaction := self._transaction:
             transaction.interrupt()
-
-    def _announce(self, move: Transition, moved: Applied) -> None:
-        self.engine.changes.note([move], [moved])
-        self.release()
-        self.engine.changes.spread([moved])

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from structlog.contextvars import bind_contextvars
@@ -12,12 +13,10 @@ from structlog.contextvars import bind_contextvars
 from executor import keys
 from executor.calls import JsonObject
 from executor.engine.execution.quoted_secrets import QuotedSecrets
-from executor.engine.mail import call_on
 from executor.engine.process.engine import Engine
-from executor.engine.process.slots import Slot
 from executor.engine.requests import UNSTORABLE
 from executor.engine.runtime.callers import Caller
-from executor.engine.runtime.threads import guarded
+from executor.engine.runtime.continuations import Resume, spawn, suspend
 from executor.errors import DatabaseUnavailable
 from executor.ledger.calls import scheduling
 from executor.ledger.calls.records import Record
@@ -29,8 +28,9 @@ if TYPE_CHECKING:
     from sqlalchemy import Connection
 
 T = TypeVar("T")
+Ending = tuple[Any, BaseException | None]  # what a function returned, or else raised
 
-_OUTAGE_PAUSE_SECONDS = 0.2
+OUTAGE_PAUSE_SECONDS = 0.2
 
 
 class Overran(Exception):
@@ -42,12 +42,9 @@ class NotStarted(Exception):
 
 
 class Invocation:
-    """`ended` is called once: when the function ends, or with `Overran` at its deadline, and then `ended_late`."""
-
     def __init__(
         self,
         engine: Engine,
-        slot: Slot,
         record: Record,
         tool: Tool[Any, Any],
         function: Function,
@@ -55,7 +52,6 @@ class Invocation:
         context: JsonObject,
     ) -> None:
         self.engine = engine
-        self.slot = slot
         self.record = record
         self.tool = tool
         self.function = function
@@ -66,26 +62,19 @@ class Invocation:
         self.cancelled = False  # from outside, as when its loop ends
         self._begun = False
         self._task: asyncio.Task[None] | None = None
-        self._outcome: tuple[Any, BaseException | None] = None, NotStarted()
+        self._ending: Ending | None = None
+
+    async def run(self, caller: Caller) -> Ending:
+        """How the function ended, or `Overran` at its deadline. Its ending then goes to `ended_late`."""
+        ending: Ending = await suspend(partial(self._start, caller))
+        return ending
+
+    async def ended_late(self, value: Any, error: BaseException | None) -> None:
+        """It may block."""
 
     @property
     def on_loop(self) -> bool:
         return self.function.is_async
-
-    def start(self, caller: Caller) -> None:
-        self._began = time.time()
-        self.engine.keeper.watch(self._overrun, self.timeout)
-        variables = caller.context.copy()
-        if not self.on_loop:
-            self.engine.threads.run(lambda: variables.run(self._run_blocking))
-            return
-        try:
-            call_on(caller.loop or self.engine.loop(), lambda: variables.run(self._create_task))
-        except RuntimeError:  # the caller's loop has closed
-            self._finish(may_block=False)
-
-    def ended(self, value: Any, error: BaseException | None, may_block: bool) -> None:
-        raise NotImplementedError
 
     def surroundings(self) -> AbstractContextManager[object]:
         """Entered just before the function is called. May raise `NotStarted`."""
@@ -95,36 +84,45 @@ class Invocation:
         ctx = self._tool_context(db) if self.function.context_name else None
         return self.function(ctx, self.arguments.kwargs)  # type: ignore[arg-type]
 
-    def echoes(self) -> QuotedSecrets | None:
+    def interrupt(self) -> None:
+        if task := self._task:
+            with suppress(RuntimeError):  # its loop has closed
+                task.get_loop().call_soon_threadsafe(task.cancel)
+
+    def secrets(self) -> QuotedSecrets | None:
         """What was redacted from its arguments and context, if anything can have been."""
         if REDACTED not in (self.record.arguments or "") and not self.context:
             return None
         given = [self.arguments.values, self.context]
         return QuotedSecrets(given, self.engine.catalog.redactor_for(self.tool.name).value(given))
 
-    def interrupt(self) -> None:
-        if task := self._task:
-            with suppress(RuntimeError):  # its loop has closed
-                task.get_loop().call_soon_threadsafe(task.cancel)
+    def _start(self, caller: Caller, resume: Resume) -> None:
+        self._began, self._resume = time.time(), resume
+        self.engine.heartbeat.watch(self._overrun, self.timeout)
+        variables = caller.context.copy()
+        if not self.on_loop:
+            self.engine.threads.run(partial(variables.run, self._run_blocking))
+            return
+        try:
+            (caller.loop or self.engine.loop()).call_soon_threadsafe(self._create_task, context=variables)
+        except RuntimeError:  # the caller's loop has closed
+            self.engine.threads.run(self._finish)
 
-    def release(self) -> None:
-        self.engine.slots.release(self.slot)
-        self.engine.watchers.nudge(self.record.ref)
-
-    def _begin(self) -> None:
+    def _begin(self) -> AbstractContextManager[object]:
+        surroundings = self.surroundings()
         self._begun = True  # before the check, as `_overrun` sets `late` before its own: one of the two sees the other
         if self.late:
             raise NotStarted
         bind_contextvars(reference=self.record.ref)
+        return surroundings
 
     def _run_blocking(self) -> None:
         try:
-            self._begin()
-            with self.surroundings():
-                self._outcome = self.call(), None
+            with self._begin():
+                self._ending = self.call(), None
         except BaseException as error:
-            self._outcome = None, error
-        self._finish(may_block=True)
+            self._ending = None, error
+        self._finish()
 
     def _create_task(self) -> None:
         self._task = asyncio.create_task(self._run_async())
@@ -133,33 +131,30 @@ class Invocation:
 
     def _task_ended(self, task: asyncio.Task[None]) -> None:
         self.cancelled = task.cancelling() > 0
-        guarded(self._finish, False)
+        self._finish()
 
     async def _run_async(self) -> None:
         try:
-            self._begin()
-            with self.surroundings():
-                self._outcome = await self.call(), None
+            with self._begin():
+                self._ending = await self.call(), None
         except BaseException as error:
-            self._outcome = None, error
+            self._ending = None, error
 
-    def _finish(self, may_block: bool) -> None:
-        in_time = self.engine.keeper.dismiss(self._overrun)
-        outcome, self._outcome, self._task = self._outcome, (None, None), None
+    def _finish(self) -> None:
+        in_time = self.engine.heartbeat.dismiss(self._overrun)
+        ending, self._ending, self._task = self._ending or (None, NotStarted()), None, None
         if in_time:
-            self.ended(*outcome, may_block)
+            self._resume(ending)
         else:
             self.late = True
-            self.engine.threads.run(lambda: self._finish_late(*outcome))
+            spawn(self._finish_late(*ending))
 
-    def _finish_late(self, value: Any, error: BaseException | None) -> None:
+    async def _finish_late(self, value: Any, error: BaseException | None) -> None:
         try:
-            self.ended_late(value, error)
+            await self.engine.threads.switch()
+            await self.ended_late(value, error)
         finally:
             self.engine.slots.count_overrun(-1)
-
-    def ended_late(self, value: Any, error: BaseException | None) -> None:
-        """After `Overran`. It may block."""
 
     def _overrun(self) -> None:
         self.late = True
@@ -167,7 +162,7 @@ class Invocation:
         log().warning("tool_overran", reference=self.record.ref, tool=self.tool.name, overrunning=slots.overruns)
         if slots.overruns > self.engine.settings.max_overruns:
             log().error("stuck_tools_take_slots", overrunning=slots.overruns, free_slots=slots.free)
-        self.ended(None, Overran() if self._begun else NotStarted(), True)
+        self._resume((None, Overran() if self._begun else NotStarted()))
         self.interrupt()
 
     def _tool_context(self, db: "Connection | None") -> ToolContext:
@@ -182,13 +177,10 @@ class Invocation:
         """Takes any text and outlasts an outage: raising after the effect would lose the tool's result."""
         engine = self.engine
         [(name, value)] = engine.catalog.redactor_for(self.tool.name).value({str(name): str(value)}).items()
-        if echoes := self.echoes():
-            value = echoes.hide(value)
+        if secrets := self.secrets():
+            value = secrets.hide(value)
         name, value = (UNSTORABLE.sub("\ufffd", text)[: engine.limits.id_length] for text in (name, value))
-        persist(
-            lambda: scheduling.add_label(engine.database.run, self.record.ref, name, value),
-            lambda: self.late,
-        )
+        persist(lambda: scheduling.add_label(engine.database.run, self.record.ref, name, value), lambda: self.late)
 
 
 def persist(work: Callable[[], T], gives_up: Callable[[], bool] = lambda: False) -> T:
@@ -199,4 +191,4 @@ def persist(work: Callable[[], T], gives_up: Callable[[], bool] = lambda: False)
         except DatabaseUnavailable:
             if gives_up():
                 raise
-            time.sleep(_OUTAGE_PAUSE_SECONDS)
+            time.sleep(OUTAGE_PAUSE_SECONDS)

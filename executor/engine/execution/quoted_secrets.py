@@ -12,7 +12,7 @@ _DISTINCTIVE = 12  # a shorter one may be a plain word, so it counts only on its
 _MOST = 64
 
 
-class Echoes:
+class QuotedSecrets:
     """The values that redaction hid whole from `given`, in the spellings in which a tool might repeat them."""
 
     def __init__(self, given: Any, redacted: Any) -> None:

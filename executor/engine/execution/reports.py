@@ -13,19 +13,33 @@ from executor.redaction import Redactor, storable
 from executor.telemetry.logs import describe_exception, log
 from executor.tools.lazy import find_lazy
 
+_SMALL = 8192  # characters, or their worth in items
 _LONGEST_MESSAGE = 8192
 _LONGEST_RETRY = 366 * 86400.0
+
+
+def is_small(value: Any) -> bool:
+    """Whether it is plain data that takes next to no time to redact."""
+    parts, room = [value], _SMALL
+    while parts and room > 0:
+        part = parts.pop()
+        if type(part) not in (dict, list, str, int, float, bool, type(None)):
+            return False
+        room -= len(part) if type(part) is str else 32 * len(part) if type(part) in (dict, list) else 0
+        if room > 0 and type(part) in (dict, list):
+            parts += [*part, *part.values()] if type(part) is dict else part
+    return room > 0
 
 
 def report(invocation: Invocation, value: Any, error: BaseException | None) -> Report:
     found = _read(invocation, value, error)
     if isinstance(error, ToolError | Unknown | None):
         with suppress(Exception):  # the tool may have left anything in its context
-            echoes = invocation.echoes()
-            if echoes and found.kind is not Kind.HAPPENED:
-                return found._replace(text=echoes.hide(found.text))
-            if echoes and echoes.may_be_in(found.text):
-                again = _read(invocation, echoes.hide(json.loads(found.text)), None)
+            secrets = invocation.secrets()
+            if secrets and found.kind is not Kind.HAPPENED:
+                return found._replace(text=secrets.hide(found.text))
+            if secrets and secrets.may_be_in(found.text):
+                again = _read(invocation, secrets.hide(json.loads(found.text)), None)
                 return again._replace(code=again.code or found.code)
     return found
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from executor import keys
-from executor.calls import OPEN, Status
+from executor.calls import Status
 from executor.ledger.calls import lookups
 from executor.ledger.calls.records import Record
 from executor.ledger.connection.database import Run
@@ -31,7 +31,7 @@ def openings(run: Run, names: Collection[str], tools: Mapping[str, Tool[Any, Any
     """How many of the calls that wait for each name could go ahead now. None is all of them."""
     found: dict[str, int | None] = {}
     if refs := [name for name in names if not is_line(name)]:
-        found |= {ref: None for ref, status in lookups.statuses(run, refs) if status not in OPEN}
+        found |= dict.fromkeys(lookups.ended(run, refs))
     if serials := [name.removeprefix(_SERIAL) for name in names if name.startswith(_SERIAL)]:
         found |= {serial_name(serial): 1 for serial in serials - lookups.serial_holders(run, serials).keys()}
     for name in names:

@@ -11,6 +11,7 @@ from executor.ledger.access import workers
 from executor.ledger.connection.database import Database
 from executor.redaction import REDACTED, Redactor
 from executor.settings import Settings
+from executor.telemetry import metrics
 from executor.tools import Tool
 
 Tools = Mapping[str, Tool[Any, Any]]
@@ -62,6 +63,10 @@ class Catalog:
         """Our own tool, or else what was last read of the workers'. Never asks the database."""
         tool = self.tools.get(name)
         return self._listing_of(tool) if tool else self._published.get(name)
+
+    def label(self, name: str) -> str:
+        """A model chooses the names that it calls, so only known ones go in logs and metrics."""
+        return name if name in self.tools or name in self._published else metrics.OTHER
 
     @property
     def stale(self) -> bool:

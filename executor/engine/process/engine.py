@@ -2,52 +2,63 @@
 
 import asyncio
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from executor.engine.process.catalog import Catalog
-from executor.engine.process.heartbeat import Keeper
+from executor.engine.process.call import Call
+from executor.engine.process.catalog import Catalog, Tools
+from executor.engine.process.heartbeat import Heartbeat
+from executor.engine.process.notifier import Notifier, Publish
 from executor.engine.process.order import TurnOrder
 from executor.engine.process.policy_cache import PolicyCache
 from executor.engine.process.replays import Replays
 from executor.engine.process.slots import Slots
 from executor.engine.process.watchers import Watchers
-from executor.engine.process.writer import Changes, Publish
-from executor.engine.runtime.batcher import ITEM_WEIGHT, Batcher
+from executor.engine.process.writer import Writer
+from executor.engine.runtime.batcher import Batcher, Item, Result
 from executor.engine.runtime.threads import Threads, start_loop
-from executor.ledger.calls import admission, lookups
-from executor.ledger.calls.admission import Admission
-from executor.ledger.calls.records import Record
 from executor.ledger.connection import notifications
 from executor.ledger.connection.database import Database
 from executor.settings import Settings
-from executor.tools import Tool
 
-_ERRAND_THREADS = 16  # they mostly wait for a connection, so more would gain nothing
+_OFFLOAD_THREADS = 16  # they mostly wait for a connection, so more would gain nothing
 
 
 class Engine:
-    def __init__(
-        self, settings: Settings, database: Database, tools: Mapping[str, Tool[Any, Any]], publish: Publish
-    ) -> None:
+    def __init__(self, settings: Settings, database: Database, tools: Tools, publish: Publish) -> None:
         self.settings = settings
         self.limits = settings.limits
         self.database = database
         self.threads = Threads("executor")  # tools and batches, which must never wait for a thread
-        self.errands = Threads("executor-errand", _ERRAND_THREADS)  # blocking steps of `async` callers
+        self.offloads = Threads("executor-offload", _OFFLOAD_THREADS)  # blocking steps of `async` callers
         self.catalog = Catalog(settings, database, tools)
         self.policy_cache = PolicyCache(database)
         self.turn_order = TurnOrder(database, self.catalog)
         self.watchers = Watchers()
         self.slots = Slots(settings)
-        self.keeper = Keeper(database, self.threads, self.slots, settings.lease_seconds)
-        self.changes = Changes(database, self.threads, self.watchers, self.catalog, publish)
+        self.heartbeat = Heartbeat(database, self.threads, self.slots, settings.lease_seconds)
+        self.notifier = Notifier(database, self.threads, publish)
+        self.writer = Writer(database, self.threads, self.watchers, self.catalog, self.notifier)
         self.replays = Replays(database)
-        self.admissions = Batcher(self.threads, self._admit, weigh=admission_weight)
-        self.reads = Batcher(self.threads, self._read)
+        self._batchers: dict[object, Batcher[Any, Any]] = {}
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._listener: notifications.Listener | None = None
+
+    def batcher(
+        self, work: Callable[["Engine", list[Item]], Sequence[Result]], **options: Any
+    ) -> Batcher[Item, Result]:
+        """This process's one batcher for a function."""
+        found = self._batchers.get(work)
+        return found or self._batchers.setdefault(work, Batcher(self.threads, partial(work, self), **options))
+
+    def release(self, call: Call) -> None:
+        """Free the call's slot, if it has one. Its waiters may have been waiting only for that."""
+        if call.slot:
+            self.slots.release(call.slot)
+            call.slot = None
+            self.watchers.wake(call.record.ref)
 
     def loop(self) -> asyncio.AbstractEventLoop:
         with self._lock:
@@ -57,7 +68,8 @@ class Engine:
     def listen(self) -> bool:
         """Have waiters woken by what other processes do. Says whether that works at the moment."""
         with self._lock:
-            self._listener = self._listener or notifications.Listener(self.database, notifications.CHANGES, self.watchers.poke)
+            if self._listener is None:
+                self._listener = notifications.Listener(self.database, notifications.CHANGES, self.watchers.mark_stale)
             return self._listener.listening
 
     def stop_listening(self) -> None:
@@ -74,15 +86,3 @@ class Engine:
         if self._loop and drained:
             self._loop.call_soon_threadsafe(self._loop.stop)
         self.database.close()
-
-    def _admit(self, admissions: list[Admission]) -> Sequence[list[Record]]:
-        found = admission.admit(self.database.run, admissions)
-        return [[found[row["ref"]] for row in one.rows] for one in admissions]
-
-    def _read(self, refs: list[str]) -> Sequence[Record | None]:
-        found = lookups.read(self.database.run, refs)
-        return [found.get(ref) for ref in refs]
-
-
-def admission_weight(one: Admission) -> int:
-    return sum(ITEM_WEIGHT + 2 * len(row.get("raw") or "") for row in one.rows)

@@ -37,13 +37,13 @@ class TurnOrder:
         self._beginnings: dict[str, list[Record]] = {}
 
     def look_up(self, records: Sequence[Record]) -> dict[str, Place]:
-        asking = {record.ref: record.turn_id for record in records if record.ordering and record.token is None}
+        asking = {record.ref: record.turn_id for record in records if record.ordering and record.started_at is None}
         beginnings = {turn_id: self._beginnings.pop(turn_id, []) for turn_id in set(asking.values()) if turn_id}
         if not beginnings:
             return {}
         if len(self._beginnings) > _MOST_REMEMBERED:
             self._beginnings.clear()
-        # A call whose place cannot be read has already ended, so any move for it would be refused.
+        # A call whose place cannot be read has already ended, so any transition of it would be refused.
         found: dict[str, Place] = {}
         skipping = {turn_id: len(beginning) for turn_id, beginning in beginnings.items()}
         for turn_id, rest in lookups.turns(self._database.run, skipping, list(asking)).items():
@@ -61,7 +61,7 @@ def places(turn: Sequence[Record], catalog: Catalog) -> dict[str, Place]:
     for record in turn:
         reads = is_read(record, catalog)
         if record.status in OPEN:
-            if record.ordering is None or record.token is not None:
+            if record.ordering is None or record.started_at is not None:
                 found[record.ref] = FIRST
             elif spoiler and not reads and record.ordering == "stop":
                 found[record.ref] = Place(spoiled_by=spoiler)
@@ -79,5 +79,5 @@ def places(turn: Sequence[Record], catalog: Catalog) -> dict[str, Place]:
 
 def is_read(record: Record, catalog: Catalog) -> bool:
     """A tool that nobody knows counts as a side effect."""
-    listing = catalog.find(record.tool) if record.token is None else None
+    listing = catalog.find(record.tool) if record.started_at is None else None
     return (listing.effect if listing else record.effect) == Effect.READ

@@ -1,4 +1,4 @@
-"""This process's copy of the policy. It may be stale: every move that rests on it is guarded by its version."""
+"""This process's copy of the policy. It may be stale: every transition that rests on it is guarded by its version."""
 
 from typing import NamedTuple
 
@@ -17,13 +17,13 @@ class PolicyCache:
         self._database = database
         self.cached: PolicySnapshot | None = None
 
-    def edition(self) -> PolicySnapshot:
+    def snapshot(self) -> PolicySnapshot:
         return self.cached or self.refresh()
 
     def refresh(self) -> PolicySnapshot:
         """The policy that is in force now."""
-        edition = self.cached
-        if edition is None or edition.version != rules.version(self._database.run):
+        snapshot = self.cached
+        if snapshot is None or snapshot.version != rules.version(self._database.run):
             version, in_force = rules.in_force(self._database.run)
-            edition = self.cached = PolicySnapshot(version, Policy(in_force))
-        return edition
+            snapshot = self.cached = PolicySnapshot(version, Policy(in_force))
+        return snapshot

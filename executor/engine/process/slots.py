@@ -18,6 +18,7 @@ class Slot:
     last_chance: bool
     token: int | None = None  # set while it holds a lease
     renewed_at: float = 0.0  # never later than the moment from which the ledger counts that lease
+    reserved: bool = False  # a worker fetched the call, and keeps others off it until the claim
 
 
 class Slots:
@@ -39,14 +40,15 @@ class Slots:
         return 0 if self.closed else max(self._settings.concurrency - len(self.taken) - stuck, 0)
 
     @property
-    def connection_free(self) -> bool:
-        return self._transactions < self._settings.tool_pool_size
+    def free_connections(self) -> int:
+        """For `transactional` tools."""
+        return self._settings.tool_pool_size - self._transactions
 
     def take(
         self, ref: str, *, transactional: bool = False, suspect: bool = False, last_chance: bool = False
     ) -> Slot | None:
         with self._lock:
-            if not self.free or ref in self.taken or (transactional and not self.connection_free):
+            if not self.free or ref in self.taken or (transactional and not self.free_connections):
                 return None
             # One suspect may be what kills its process, and must not use up another's last attempt.
             if suspect and any(last_chance or other.last_chance for other in self._suspects):

@@ -3,27 +3,40 @@
 import threading
 import time
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 
 from executor.calls import OPEN
-from executor.engine.signals import Signal
 from executor.ledger.calls.records import Record
 
 
 class Watch:
     """One waiter's view of its calls."""
 
-    __slots__ = ("named", "records", "refs", "signal", "stale")
+    __slots__ = ("all_stale", "error", "records", "refs", "stale", "woken")
 
     def __init__(self, refs: Sequence[str]) -> None:
         self.refs = refs
-        self.signal = Signal()
+        self.woken: Future[None] = Future()  # the waiter puts a new one here before it looks
         self.records: dict[str, Record] = {}
-        self.stale = False  # look at all of them again
-        self.named: set[str] = set()  # look at these, which changed elsewhere
+        self.stale: set[str] = set()  # these have changed in another process
+        self.all_stale = False
+        self.error: Exception | None = None  # from a call that this waiter started, to be raised to it
 
-    def poke(self) -> None:
-        self.stale = True
-        self.signal.send()
+    def wake(self) -> None:
+        if not self.woken.done():
+            with suppress(InvalidStateError):  # another thread was quicker
+                self.woken.set_result(None)
+
+    def mark_stale(self) -> None:
+        self.all_stale = True
+        self.wake()
+
+    def keep_newer(self, record: Record) -> None:
+        """Copies come from several threads, in any order. A call that has ended never opens again."""
+        known = self.records.get(record.ref)
+        if known is None or (known.status not in OPEN, known.read_at) <= (record.status not in OPEN, record.read_at):
+            self.records[record.ref] = record
 
 
 class Watchers:
@@ -45,41 +58,34 @@ class Watchers:
                 if others := tuple(other for other in self._watches.pop(ref, ()) if other is not watch):
                     self._watches[ref] = others
 
-    def show(self, watch: Watch, records: Iterable[Record]) -> None:
-        """Give a waiter what it read itself."""
+    def update_one(self, watch: Watch, records: Iterable[Record]) -> None:
+        """With what the waiter read itself."""
         with self._lock:
             for record in records:
-                _keep_newer(watch, record)
+                watch.keep_newer(record)
 
-    def tell(self, records: Iterable[Record]) -> None:
-        """Hand over calls that this process changed, which spares their waiters a query."""
+    def update(self, records: Iterable[Record]) -> None:
+        """With calls that this process changed, which spares their waiters a query."""
         self.news_at = time.monotonic()
         if not self._watches:
             return
-        told = set()
+        updated = set()
         with self._lock:
             for record in records:
                 for watch in self._watches.get(record.ref, ()):
-                    _keep_newer(watch, record)
-                    told.add(watch)
-        for watch in told:
-            watch.signal.send()
+                    watch.keep_newer(record)
+                    updated.add(watch)
+        for watch in updated:
+            watch.wake()
 
-    def nudge(self, ref: str) -> None:
+    def wake(self, ref: str) -> None:
         for watch in self._watches.get(ref, ()):
-            watch.signal.send()
+            watch.wake()
 
-    def poke(self, refs: Iterable[str] | None) -> None:
+    def mark_stale(self, refs: Iterable[str] | None) -> None:
         """Have these calls' waiters, or with None all waiters, look in the ledger."""
         self.news_at = time.monotonic()
         for ref in list(self._watches) if refs is None else refs:
             for watch in self._watches.get(ref, ()):
-                watch.named.add(ref)
-                watch.signal.send()
-
-
-def _keep_newer(watch: Watch, record: Record) -> None:
-    """Copies come from several threads, in any order. A call that has ended never opens again."""
-    known = watch.records.get(record.ref)
-    if known is None or (known.status not in OPEN, known.read_at) <= (record.status not in OPEN, record.read_at):
-        watch.records[record.ref] = record
+                watch.stale.add(ref)
+                watch.wake()

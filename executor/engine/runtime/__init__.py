@@ -1,0 +1,1 @@
+"""Threads, batches and coroutines. Nothing here knows what a call is."""

@@ -3,9 +3,10 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from executor.engine.runtime.threads import Threads, guarded
+from executor.engine.runtime.continuations import suspend
+from executor.engine.runtime.threads import Threads, guarded, on_event_loop
 from executor.errors import DatabaseUnavailable
 
 Item = TypeVar("Item")
@@ -16,13 +17,32 @@ MOST_WEIGHT = 4_000_000
 ITEM_WEIGHT = 4_000
 
 
-class _Job(NamedTuple, Generic[Item, Result]):
-    items: Sequence[Item]
-    done: Callable[[Sequence[Result] | Exception], object]
+class _Job(NamedTuple):
+    items: Sequence[Any]
+    done: Callable[[Any], object]
+
+
+class _Gathered(threading.local):
+    jobs: dict["Batcher[Any, Any]", list[_Job]] | None = None
+
+
+_gathered = _Gathered()
+
+
+class Gathering:
+    """What this thread posts inside the block is sent together at its end. It must not wait for any of it."""
+
+    def __enter__(self) -> None:
+        self._outer, _gathered.jobs = _gathered.jobs, {}
+
+    def __exit__(self, *error: object) -> None:
+        gathered, _gathered.jobs = _gathered.jobs, self._outer
+        for batcher, jobs in (gathered or {}).items():
+            batcher._add(jobs, may_block=True)
 
 
 class Batcher(Generic[Item, Result]):
-    """`work` gives one result an item. `after` sees each batch's results, once their owners have."""
+    """`work` gives one result an item. `before` and `after` see a batch's results before and after their owners do."""
 
     def __init__(
         self,
@@ -30,59 +50,71 @@ class Batcher(Generic[Item, Result]):
         work: Callable[[list[Item]], Sequence[Result]],
         *,
         weigh: Callable[[Item], int] = lambda _: ITEM_WEIGHT,
+        before: Callable[[Sequence[Result]], None] | None = None,
         after: Callable[[Sequence[Result]], None] | None = None,
     ) -> None:
         self._threads = threads
         self._work = work
         self._weigh = weigh
-        self._after = after
+        self._before, self._after = before, after
         self._lock = threading.Lock()
-        self._waiting: deque[_Job[Item, Result]] = deque()
+        self._waiting: deque[_Job] = deque()
         self._busy = False
 
     def post(
-        self, items: Sequence[Item], done: Callable[[Sequence[Result] | Exception], object], *, may_block: bool
+        self, items: Sequence[Item], done: Callable[[Sequence[Result] | Exception], object], *, may_block: bool = True
     ) -> None:
-        """Have `done` called with the results or the error. A caller that may block spares a lone job a thread."""
-        job = _Job(items, done)
+        """Have `done` called with the results or the error. If nothing is under way, this thread does the work."""
+        if (gathered := _gathered.jobs) is not None:
+            gathered.setdefault(self, []).append(_Job(items, done))
+        else:
+            self._add([_Job(items, done)], may_block)
+
+    async def submit(self, item: Item) -> Result:
+        """`post`, for a coroutine that was started with `spawn`."""
+        answer: Sequence[Result] | Exception = await suspend(lambda resume: self.post([item], resume))
+        if isinstance(answer, Exception):
+            raise answer
+        return answer[0]
+
+    def _add(self, jobs: list[_Job], may_block: bool) -> None:
         with self._lock:
             leads, self._busy = not self._busy, True
-            if not (leads and may_block):
-                self._waiting.append(job)
-        if leads and may_block:
-            self._run([job])
+            self._waiting += jobs
+        if leads and may_block and not on_event_loop():
+            self._run(len(jobs))
         elif leads:
-            self._threads.run(self._run_waiting)
+            self._threads.run(self._run)
 
-    def _run_waiting(self) -> None:
-        jobs, weight = [], 0
-        while self._waiting and weight < MOST_WEIGHT:
-            jobs.append(self._waiting.popleft())
-            weight += sum(map(self._weigh, jobs[-1].items))
-        self._run(jobs)
-
-    def _run(self, jobs: list[_Job[Item, Result]]) -> None:
+    def _run(self, most: int = -1) -> None:
+        """A thread that leads takes only its own jobs, so that an interrupt of it can drop nobody else's."""
+        jobs: list[_Job] = []
         try:
+            weight = 0
+            while self._waiting and weight < MOST_WEIGHT and len(jobs) != most:
+                jobs.append(self._waiting.popleft())
+                weight += sum(map(self._weigh, jobs[-1].items)) if self._waiting else 0
             answers = self._answer(jobs)
         finally:
             with self._lock:
                 more = self._busy = bool(self._waiting)
             if more:
-                self._threads.run(self._run_waiting)
-        for job, answer in zip(jobs, answers, strict=True):
-            guarded(job.done, answer)
+                self._threads.run(self._run)
+        results = [one for answer in answers if not isinstance(answer, Exception) for one in answer]
+        if self._before:
+            guarded(self._before, results)
+        with Gathering():
+            for job, answer in zip(jobs, answers, strict=True):
+                guarded(job.done, answer)
         if self._after:
-            guarded(self._after, [one for answer in answers if not isinstance(answer, Exception) for one in answer])
+            guarded(self._after, results)
 
-    def _answer(self, jobs: list[_Job[Item, Result]]) -> list[Sequence[Result] | Exception]:
+    def _answer(self, jobs: list[_Job]) -> list[Sequence[Result] | Exception]:
         try:
             results = self._work([item for job in jobs for item in job.items])
         except Exception as error:
             if len(jobs) == 1 or isinstance(error, DatabaseUnavailable):
                 return [error] * len(jobs)
             return [self._answer([job])[0] for job in jobs]  # one caller's fault must not fail the others
-        answers: list[Sequence[Result] | Exception] = []
         start = 0
-        for job in jobs:
-            answers.append(results[start : (start := start + len(job.items))])
-        return answers
+        return [results[start : (start := start + len(job.items))] for job in jobs]

@@ -7,6 +7,8 @@ never suspend, so `block` runs such a coroutine to its end with no event loop.
 import asyncio
 import math
 from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import Context, copy_context
 from typing import Any, TypeVar
 
@@ -14,7 +16,6 @@ from executor import formats
 from executor.calls import Limits
 from executor.engine.runtime.batcher import Batcher, Item, Result
 from executor.engine.runtime.threads import Threads
-from executor.engine.signals import Signal
 from executor.errors import DatabaseUnavailable
 
 T = TypeVar("T")
@@ -31,8 +32,11 @@ class Caller:
     async def parse(self, response: Any, limits: Limits, salt: str) -> formats.Proposal:
         return formats.parse(response, limits, salt=salt)
 
-    async def pause(self, signal: Signal, seconds: float | None) -> bool:
-        return signal.wait(seconds)
+    async def wait(self, future: Future[Any], seconds: float | None = None) -> bool:
+        """Whether the future is done in that time. It is never cancelled."""
+        with suppress(TimeoutError):
+            future.exception(seconds)
+        return future.done()
 
     async def offload(self, threads: Threads, work: Callable[[], T]) -> T:
         return work()
@@ -45,23 +49,19 @@ class Caller:
         patience: float = math.inf,
     ) -> Sequence[Result]:
         """`then` sees the answer first, and even if this caller has been cancelled meanwhile."""
-        signal, answers = Signal(), []
+        future: Future[Sequence[Result]] = Future()
 
         def done(answer: Sequence[Result] | Exception) -> None:
             try:
                 if then:
                     then(answer)
             finally:
-                answers.append(answer)
-                signal.send()
+                future.set_exception(answer) if isinstance(answer, Exception) else future.set_result(answer)
 
-        batcher.post(items, done, may_block=self.loop is None and patience == math.inf)
-        while not answers:
-            if not await self.pause(signal, None if patience == math.inf else patience) and not answers:
-                raise DatabaseUnavailable("The database did not answer in time.")
-        if isinstance(answers[0], Exception):
-            raise answers[0]
-        return answers[0]
+        batcher.post(items, done, may_block=patience == math.inf)
+        if not (future.done() or await self.wait(future, None if patience == math.inf else patience)):
+            raise DatabaseUnavailable("The database did not answer in time.")
+        return future.result()
 
 
 class AsyncCaller(Caller):
@@ -74,26 +74,40 @@ class AsyncCaller(Caller):
     async def parse(self, response: Any, limits: Limits, salt: str) -> formats.Proposal:
         return await formats.aparse(response, limits, salt=salt)
 
-    async def pause(self, signal: Signal, seconds: float | None) -> bool:
-        return await signal.async_wait(seconds)
+    async def wait(self, future: Future[Any], seconds: float | None = None) -> bool:
+        """Not `wrap_future`, which would pass a cancellation on."""
+        loop = asyncio.get_running_loop()
+        woken = loop.create_future()
+
+        def wake() -> None:
+            if not woken.done():
+                woken.set_result(None)
+
+        def wake_from_afar(_: object) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(wake)
+
+        future.add_done_callback(wake_from_afar)
+        timer = None if seconds is None else loop.call_later(seconds, wake)
+        try:
+            await woken
+        finally:
+            if timer:
+                timer.cancel()
+        return future.done()
 
     async def offload(self, threads: Threads, work: Callable[[], T]) -> T:
-        signal = Signal()
-        results: list[T] = []
-        errors: list[BaseException] = []
+        future: Future[T] = Future()
 
         def run() -> None:
             try:
-                results.append(work())
+                future.set_result(work())
             except BaseException as error:
-                errors.append(error)
-            signal.send()
+                future.set_exception(error)
 
         threads.run(run)
-        await signal.async_wait()
-        if errors:
-            raise errors[0]
-        return results[0]
+        await self.wait(future)
+        return future.result()
 
 
 def block(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -103,7 +117,3 @@ def block(coroutine: Coroutine[Any, Any, T]) -> T:
         result: T = finished.value
         return result
     raise AssertionError("a blocking caller's coroutine suspended")
-
-
-def batch_now(batcher: Batcher[Item, Result], items: Sequence[Item]) -> Sequence[Result]:
-    return block(Caller().batch(batcher, items))

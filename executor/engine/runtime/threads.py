@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
+from executor.engine.runtime.continuations import suspend
 from executor.telemetry.logs import describe_exception, log
 
 _IDLE_SECONDS = 60
@@ -31,6 +32,10 @@ class Threads:
                     self._spare += 1
         self._jobs.put(job)
 
+    async def switch(self) -> None:
+        """Go on in a thread of its own, where blocking holds up nobody. For a coroutine under `spawn`."""
+        await suspend(self.run)
+
     def _work(self) -> None:
         while True:
             try:
@@ -54,6 +59,13 @@ def guarded(job: Callable[..., object], *arguments: object) -> None:
         job(*arguments)
     except Exception as error:
         log().error("background_work_failed", **describe_exception(error))
+
+
+def on_event_loop() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False
 
 
 def start_loop() -> asyncio.AbstractEventLoop:

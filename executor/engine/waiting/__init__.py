@@ -1,0 +1,1 @@
+"""A caller's wait for its turn."""

@@ -5,8 +5,9 @@ from contextvars import Context
 from functools import partial
 
 from executor.calls import OPEN, JsonObject, Status
-from executor.engine.claim import checks
+from executor.engine import lifecycle
 from executor.engine.process import blockers, order
+from executor.engine.process.call import Origin
 from executor.engine.process.engine import Engine
 from executor.engine.process.order import Place
 from executor.engine.process.watchers import Watch
@@ -36,7 +37,7 @@ class Driver:
     def try_again(self) -> None:
         self._tried.clear()
 
-    def chores(self, records: Sequence[Record]) -> Callable[[], None] | None:
+    def due_work(self, records: Sequence[Record]) -> Callable[[], None] | None:
         """The work that can be done now, if any. It blocks."""
         engine = self._engine
         self._places = self._own_places(records)
@@ -82,7 +83,7 @@ class Driver:
             for record in records
         )
 
-    def handover(self, records: Sequence[Record]) -> Callable[[], None] | None:
+    def handover(self, records: Sequence[Record]) -> Callable[[], object] | None:
         """On the way out, write down what each call waits behind, so that a worker is woken for it."""
         delays = [
             Delay(record, self._engine.settings.lease_seconds, behind)
@@ -90,7 +91,7 @@ class Driver:
             if record.status == Status.PENDING
             and (behind := self._places.get(record.ref, order.FIRST).behind) not in (None, record.waiting_for)
         ]
-        return partial(self._engine.changes.delay, delays) if delays else None
+        return partial(self._engine.writer.delay, delays) if delays else None
 
     def _own_places(self, records: Sequence[Record]) -> dict[str, Place]:
         """A call that first came in another response keeps its place in that one."""
@@ -116,8 +117,7 @@ class Driver:
         rescuer.expire(engine, [one for one in records if one.status in (Status.RUNNING, Status.AWAITING_APPROVAL)])
         reconciler.reconcile(engine, records, caller)
         pending = [record for record in records if record.status == Status.PENDING]
-        if checks.advance(engine, pending, caller, places=self._places).starved:
-            engine.slots.on_release(self._watch.poke)
+        lifecycle.start(engine, pending, Origin(caller, self._watch), self._places)
 
     def _with_raw(self, records: list[Record]) -> list[Record]:
         """An equal fingerprint means that our copy of the arguments is as good as the stored one."""

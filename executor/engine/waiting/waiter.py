@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 
@@ -12,11 +13,12 @@ from executor.engine.process.watchers import Watch
 from executor.engine.runtime.callers import Caller
 from executor.engine.waiting.driver import Driver
 from executor.errors import DatabaseUnavailable
+from executor.ledger.calls import lookups
 from executor.ledger.calls.records import Record
 
-# Waiters also look for themselves, since a ring can be lost and `execute` in another process rings for nobody.
+# Waiters also look for themselves, since a notification can be lost and `execute` in another process sends none.
 _SOONEST_LOOK = 0.005
-_SOONEST_LOOK_WITH_DOORBELL = 0.1
+_SOONEST_LOOK_WHILE_LISTENING = 0.1
 _LATEST_LOOK = 1.0
 
 
@@ -31,13 +33,13 @@ async def wait(
     """`seen_at` is when the calls were submitted, if they have not been read since. With `rows`, run them here."""
     if not any(map(_may_change, records)):
         return list(records)
-    engine.changes.bells.hurry()
+    engine.notifier.flush()
     watch = engine.watchers.add([record.ref for record in records])
     try:
-        engine.watchers.show(watch, records)
+        engine.watchers.update_one(watch, records)
         # Straight after a submit, with no news of any call since, there is nothing to read yet.
-        just_now = time.monotonic() - seen_at < _SOONEST_LOOK and timeout > _SOONEST_LOOK_WITH_DOORBELL
-        watch.stale |= not (just_now and engine.watchers.news_at < seen_at)
+        just_now = time.monotonic() - seen_at < _SOONEST_LOOK and timeout > _SOONEST_LOOK_WHILE_LISTENING
+        watch.all_stale |= not (just_now and engine.watchers.news_at < seen_at)
         return await follow(
             engine, caller, watch, watch.refs, timeout, Driver(engine, caller, watch, rows) if rows else None
         )
@@ -51,44 +53,52 @@ async def follow(
     """With a driver, this process runs the calls. An outage of the database is waited out."""
     began = time.monotonic()
     while True:
+        if watch.woken.done():
+            watch.woken = Future()
+        if watch.error:
+            raise watch.error
         pause, done = _LATEST_LOOK, False
         with suppress(DatabaseUnavailable):
-            while watch.stale or watch.named:
+            while watch.all_stale or watch.stale:
                 await _look(engine, caller, watch, refs, driver, max(began + timeout - time.monotonic(), _LATEST_LOOK))
             records = [watch.records[ref] for ref in refs]
             if not any(map(_may_change, records)):
                 return records
-            if driver and (chores := driver.chores(records)):
-                await caller.offload(engine.errands, chores)
+            if driver and (due_work := driver.due_work(records)):
+                await caller.offload(engine.offloads, due_work)
                 continue
             done = await _is_done(engine, caller, driver.view(records) if driver else records)
         waited = time.monotonic() - began
         if done or waited >= timeout or (driver and driver.stopped):
             if driver and (handover := driver.handover(records := [watch.records[ref] for ref in refs])):
                 with suppress(DatabaseUnavailable):
-                    await caller.offload(engine.errands, handover)
+                    await caller.offload(engine.offloads, handover)
             return records if done else [watch.records[ref] for ref in refs]
         if driver is None:
-            pause = max(waited / 4, _SOONEST_LOOK_WITH_DOORBELL if engine.listen() else _SOONEST_LOOK)
+            pause = max(waited / 4, _SOONEST_LOOK_WHILE_LISTENING if engine.listen() else _SOONEST_LOOK)
         elif not driver.has_all_in_hand([watch.records[ref] for ref in refs]):
             pause = max(waited / 4, _SOONEST_LOOK)
-        if not await caller.pause(watch.signal, min(pause, _LATEST_LOOK, timeout - waited)):
-            watch.stale = True
+        if not await caller.wait(watch.woken, min(pause, _LATEST_LOOK, timeout - waited)):
+            watch.all_stale = True
 
 
 async def _look(
     engine: Engine, caller: Caller, watch: Watch, refs: Sequence[str], driver: Driver | None, patience: float
 ) -> None:
-    named = {watch.named.pop() for _ in range(len(watch.named))}
-    everything, watch.stale = watch.stale, False
-    changeable = [ref for ref in refs if (everything or ref in named) and _may_change(watch.records[ref])]
+    stale = {watch.stale.pop() for _ in range(len(watch.stale))}
+    everything, watch.all_stale = watch.all_stale, False
+    changeable = [ref for ref in refs if (everything or ref in stale) and _may_change(watch.records[ref])]
     if changeable:
-        found = [record for record in await caller.batch(engine.reads, changeable, None, patience) if record]
-        engine.watchers.show(watch, found)
-        # Calls that fall in behind it ring for nobody.
-        watch.stale |= not everything and any(record.status == Status.AWAITING_APPROVAL for record in found)
+        found = [record for record in await caller.batch(engine.batcher(_read), changeable, None, patience) if record]
+        engine.watchers.update_one(watch, found)
+        # A call that starts to wait behind this one sends no notification, so look at them all.
+        watch.all_stale |= not everything and any(record.status == Status.AWAITING_APPROVAL for record in found)
     if driver:
         driver.try_again()
+
+
+def _read(engine: Engine, refs: list[str]) -> Sequence[Record | None]:
+    return list(map(lookups.read(engine.database.run, refs).get, refs))
 
 
 async def _is_done(engine: Engine, caller: Caller, records: Sequence[Record]) -> bool:
@@ -102,7 +112,7 @@ async def _is_done(engine: Engine, caller: Caller, records: Sequence[Record]) ->
     check = partial(_all_wait_for_people, engine, unsettled, known)
     if all(record.waiting_for is None or record.waiting_for in known for record in unsettled):
         return check()
-    return await caller.offload(engine.errands, check)
+    return await caller.offload(engine.offloads, check)
 
 
 def _all_wait_for_people(engine: Engine, records: Sequence[Record], known: dict[str, Record]) -> bool:

@@ -11,7 +11,7 @@ from executor.calls import Status
 from executor.engine.process.engine import Engine
 from executor.engine.runtime.callers import Caller
 from executor.engine.worker import reconciler, rescuer
-from executor.engine.worker.fetcher import Dispatcher
+from executor.engine.worker.fetcher import Fetcher
 from executor.errors import ExecutorError
 from executor.ledger.access import workers
 from executor.ledger.calls import scheduling
@@ -20,15 +20,15 @@ from executor.telemetry.logs import describe_exception, log
 _LONGEST_ROUND = 1.0
 
 
-class Duties:
-    def __init__(self, engine: Engine, dispatcher: Dispatcher, queues: Sequence[str]) -> None:
+class Maintenance:
+    def __init__(self, engine: Engine, fetcher: Fetcher, queues: Sequence[str]) -> None:
         self.id = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(2)}"
         self._engine = engine
-        self._dispatcher = dispatcher
+        self._fetcher = fetcher
         self._queues = list(queues)
         self._caller = Caller()
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="executor-duties", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="executor-maintenance", daemon=True)
         self._failed_at: float | None = None
         self._failing = False
         self._slow_round_at = 0.0
@@ -75,12 +75,12 @@ class Duties:
         if self._failed_at is None or time.monotonic() > self._failed_at + lease / 2:
             rescuer.sweep(engine, Status.RUNNING)
         reconciler.sweep(engine, self._caller)
-        if self._dispatcher.others_tools:
-            self._dispatcher.learn_others_tools()
+        if self._fetcher.others_tools:
+            self._fetcher.learn_others_tools()
         if time.monotonic() >= self._slow_round_at:
             rescuer.sweep(engine, Status.AWAITING_APPROVAL)
             rescuer.sweep(engine, Status.PENDING)
-            engine.changes.wake_unblocked(scheduling.lines(engine.database.run))  # a crash can lose a wake-up
+            engine.writer.wake_unblocked(scheduling.lines(engine.database.run))  # a crash can lose a wake-up
             self._adopt()
             self._slow_round_at = time.monotonic() + min(lease / 2, 5)
 
@@ -90,4 +90,4 @@ class Duties:
         ours = {listing.name: listing.queue for listing in engine.catalog.own() if listing.queue in self._queues}
         served = {queue for worker in workers.known(engine.database.run) if worker.live for queue in worker.queues}
         if scheduling.adopt(engine.database.run, ours, served, engine.settings.lease_seconds):
-            self._dispatcher.wake()
+            self._fetcher.wake()

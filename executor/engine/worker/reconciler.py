@@ -8,11 +8,13 @@ from typing import Any
 
 from executor.calls import Status
 from executor.engine.answering import endings
-from executor.engine.execution import reports
-from executor.engine.execution.completer import record_until_settled
+from executor.engine.execution import completer, reports
 from executor.engine.execution.invoke import Invocation
+from executor.engine.process import order
+from executor.engine.process.call import Call, Origin
 from executor.engine.process.engine import Engine
 from executor.engine.runtime.callers import Caller
+from executor.engine.runtime.continuations import spawn
 from executor.errors import InvalidArguments
 from executor.ledger.calls import lookups
 from executor.ledger.calls.records import Record
@@ -34,31 +36,32 @@ def is_due(engine: Engine, record: Record) -> bool:
 
 
 def reconcile(engine: Engine, records: Sequence[Record], caller: Caller) -> None:
-    """The next check's time is committed first, so that one process asks and a crash loses nothing."""
     for record in records:
-        if not (record.raw and is_due(engine, record) and (slot := engine.slots.take(record.ref))):
-            continue
-        tool = engine.catalog.tools[record.tool]
-        proposed, context = json.loads(record.raw)
-        assert tool.reconciler
-        try:
-            [moved] = engine.changes.make([_check(engine, record)])
-            if moved.won:
-                arguments = tool.validate(proposed, record.defaults)
-                _Check(engine, slot, moved.record, tool, tool.reconciler, arguments, context).start(caller)
-                slot = None
-        except InvalidArguments:
-            log().warning("reconciler_cannot_read_arguments", reference=record.ref, tool=tool.name)
-        finally:
-            if slot:
-                engine.slots.release(slot)
+        if record.raw and is_due(engine, record) and (slot := engine.slots.take(record.ref)):
+            spawn(_check(engine, Call(record, Origin(caller), order.FIRST, slot)))
 
 
-def _check(engine: Engine, record: Record) -> Transition:
+async def _check(engine: Engine, call: Call) -> None:
+    """The next check's time is committed first, so that one process asks and a crash loses nothing."""
+    record, tool = call.record, engine.catalog.tools[call.record.tool]
+    assert record.raw and tool.reconciler
     checks = record.checks + 1
     due = endings.pause(engine.settings.retry_seconds, checks) if checks < MOST_CHECKS else None
     changes = {"checks": checks, "answer": record.answer, "code": record.code}
-    return Transition(record, Status.UNKNOWN, "reconciler_asked", changes, due=due)
+    try:
+        won, asked, _ = await engine.writer.claims.submit(
+            Transition(record, Status.UNKNOWN, "reconciler_asked", changes, due)
+        )
+        if won:
+            proposed, context = json.loads(record.raw)
+            check = _Check(engine, asked, tool, tool.reconciler, tool.validate(proposed, record.defaults), context)
+            ending = await check.run(call.origin.caller)
+            await engine.threads.switch()
+            await check.ended_late(*ending)
+    except InvalidArguments:
+        log().warning("reconciler_cannot_read_arguments", reference=record.ref, tool=tool.name)
+    finally:
+        engine.release(call)
 
 
 def _is_nothing(found: Any) -> bool:
@@ -69,13 +72,8 @@ def _is_nothing(found: Any) -> bool:
 
 
 class _Check(Invocation):
-    def ended(self, value: Any, error: BaseException | None, may_block: bool) -> None:
-        self.engine.threads.run(partial(self.ended_late, value, error))
-
-    def ended_late(self, value: Any, error: BaseException | None) -> None:
-        try:
-            if error is not None or not _is_nothing(value):
-                choose = partial(endings.after_check, report=reports.report(self, value, error))
-                record_until_settled(self.engine, self.record, choose)
-        finally:
-            self.release()
+    async def ended_late(self, value: Any, error: BaseException | None) -> None:
+        """What it found counts the same whether or not it came in time."""
+        if error is not None or not _is_nothing(value):
+            choose = partial(endings.after_check, report=reports.report(self, value, error))
+            await completer.settle(self.engine, self.record, choose)

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Sequence
 
 from executor.engine.process.engine import Engine
-from executor.engine.worker.fetcher import Dispatcher
-from executor.engine.worker.maintenance import Duties
+from executor.engine.worker.fetcher import Fetcher
+from executor.engine.worker.maintenance import Maintenance
 from executor.errors import ConfigurationError
 from executor.ledger.connection import notifications
 from executor.telemetry.logs import log
@@ -21,29 +21,29 @@ class Runner:
         self.ready = threading.Event()
         self._engine = engine
         self._queues = list(dict.fromkeys(queues))
-        self._dispatcher = Dispatcher(engine, self._queues)
+        self._fetcher = Fetcher(engine, self._queues)
 
     def run(self) -> None:
-        engine, dispatcher = self._engine, self._dispatcher
-        duties = Duties(engine, dispatcher, self._queues)
-        engine.changes.offer_work = dispatcher.offer
-        duties.start()
-        listener = notifications.Listener(engine.database, notifications.WORK, dispatcher.heard)
-        log().info("worker_ready", worker=duties.id, queues=self._queues, concurrency=engine.settings.concurrency)
+        engine, fetcher = self._engine, self._fetcher
+        maintenance = Maintenance(engine, fetcher, self._queues)
+        engine.notifier.wake_own_worker = fetcher.offer
+        maintenance.start()
+        listener = notifications.Listener(engine.database, notifications.WORK, fetcher.heard)
+        log().info("worker_ready", worker=maintenance.id, queues=self._queues, concurrency=engine.settings.concurrency)
         self.ready.set()
         try:
-            dispatcher.run()
+            fetcher.run()
         finally:
             engine.slots.closed = True
             log().info("worker_draining", running=len(engine.slots.taken))
             listener.stop()
             engine.slots.drain(math.inf)
-            duties.stop()
-            log().info("worker_stopped", worker=duties.id, abandoned=engine.slots.overruns)
+            maintenance.stop()
+            log().info("worker_stopped", worker=maintenance.id, abandoned=engine.slots.overruns)
 
     def wake(self) -> None:
         """Look at the queues now."""
-        self._dispatcher.wake()
+        self._fetcher.wake()
 
     def stop(self) -> None:
         """Claim nothing new, and finish what has started."""

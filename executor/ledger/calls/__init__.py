@@ -1,0 +1,1 @@
+"""The statements that the engine runs on calls."""

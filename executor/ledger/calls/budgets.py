@@ -1,12 +1,13 @@
 """Running totals for budgets. A check costs the same however many calls came before it.
 
-The caller holds the principal's lock, in the claim's transaction.
+A claim reads and changes them under the principal's lock. A new rule's window is counted without it.
 """
 
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
+from executor.ledger.calls.records import CALLS, column
 from executor.ledger.connection.database import Run, as_json
 
 _OPENED = "opened"  # the bucket whose row says that the past has been counted
@@ -39,29 +40,43 @@ def lock_name(principal: str) -> str:
     return "budget " + principal
 
 
-def open_meters(run: Run, principal: str, rule_id: int) -> bool:
-    """True the first time that a rule meets a principal, when the calls already in its window must be charged."""
-    return bool(
-        run(
-            "INSERT INTO executor.meters VALUES ($1, $2::bigint, $3, 0) ON CONFLICT DO NOTHING RETURNING 1",
-            principal,
-            rule_id,
-            _OPENED,
-        )
+def is_open(run: Run, principal: str, rule_id: int) -> bool:
+    """Whether the calls that were already in the rule's window have been counted."""
+    sql = "SELECT 1 FROM executor.meters WHERE principal = $1 AND rule_id = $2::bigint AND bucket = $3"
+    return bool(run(sql, principal, rule_id, _OPENED))
+
+
+def begin_count(run: Run, mark: Meter) -> None:
+    """`forget` removes the mark with the charges, so that a count which it cut into cannot finish."""
+    run("INSERT INTO executor.meters VALUES ($1, $2::bigint, $3, 0) ON CONFLICT DO NOTHING", *mark)
+
+
+def finish_count(run: Run, mark: Meter) -> None:
+    """A call that failed between being read and being charged could not give its amount back, so that is done here."""
+    run(
+        f"""WITH refunded AS (
+                UPDATE executor.charges h SET expires_at = '-infinity'
+                WHERE principal = $1 AND rule_id = $2::bigint
+                    AND (SELECT failure FROM executor.calls c WHERE c.ref = h.ref) <> 'unknown'),
+            marked AS (
+                DELETE FROM executor.meters WHERE principal = $1 AND rule_id = $2::bigint AND bucket = $3 RETURNING 1)
+            INSERT INTO executor.meters SELECT $1, $2::bigint, '{_OPENED}', 0 FROM marked ON CONFLICT DO NOTHING""",
+        *mark,
     )
 
 
 def past_calls(run: Run, principal: str, rule_id: int, seconds: float, after: int) -> tuple[list[PastCall], int | None]:
     """A page of the principal's calls that started within `seconds` and had, or may have had, their effect."""
     rows = run(
-        """SELECT seq, ref, tenant, tool, arguments, measures,
-               extract(epoch FROM statement_timestamp() - latest)::float8,
-               started_at < (SELECT coalesce(added_at, 'infinity') FROM executor.rules WHERE id = $2::bigint)
-           FROM executor.calls, LATERAL (
-               SELECT CASE WHEN attempts > 1 THEN coalesce(finished_at, now()) ELSE started_at END AS latest) attempt
-           WHERE principal = $1 AND seq > $4::bigint AND latest > statement_timestamp() - $3::float8 * interval '1s'
-               AND (status <= 'succeeded' OR status = 'unknown')
-           ORDER BY seq LIMIT 1000""",
+        f"""SELECT c.seq, c.ref, tenant, c.tool, arguments, {column("measures")},
+                extract(epoch FROM statement_timestamp() - latest)::float8,
+                started < (SELECT coalesce(added_at, 'infinity') FROM executor.rules WHERE id = $2::bigint)
+            FROM {CALLS}, LATERAL (SELECT {column("started_at")} AS started) first, LATERAL (
+                SELECT CASE WHEN {column("attempts")} > 1 THEN coalesce(finished_at, now())
+                    ELSE started END AS latest) l
+            WHERE principal = $1 AND c.seq > $4::bigint AND latest > statement_timestamp() - $3::float8 * interval '1s'
+                AND coalesce(failure, 'unknown') = 'unknown'
+            ORDER BY c.seq LIMIT 1000""",
         principal,
         rule_id,
         float(seconds),

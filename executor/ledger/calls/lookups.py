@@ -1,21 +1,16 @@
-"""What the engine reads: calls by key, calls that are due, and the calls that stand in another's way."""
+"""What the engine reads: calls by key, calls whose time has run out, and the calls that stand in another's way."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from executor import keys
 from executor.calls import Status
-from executor.ledger.calls.records import BARE, WHOLE, WITHOUT_RAW, Record
-from executor.ledger.connection.database import Run, as_json
+from executor.ledger.calls.records import BARE, CALLS, JOBS, WHOLE, WITHOUT_RAW, Record, same_call
+from executor.ledger.connection.database import Run, as_json, listed
 
-_LISTED = "ARRAY(SELECT json_array_elements_text($1::json))"
-_READ = f"SELECT {WITHOUT_RAW} FROM executor.calls c WHERE ref = ANY({_LISTED})"
-_READ_ONE = f"SELECT {WITHOUT_RAW} FROM executor.calls c WHERE ref = $1"
-_READ_WHOLE = f"SELECT {WHOLE} FROM executor.calls c WHERE ref = ANY({_LISTED})"
-_DUE = f"""
-    SELECT {WHOLE} FROM executor.calls c
-    WHERE status = 'pending' AND queue = $2 AND due_at <= statement_timestamp()
-        AND tool <> ALL({_LISTED}) AND ref <> ALL({_LISTED})
-    ORDER BY due_at OFFSET $3::int LIMIT $4::int"""
+_LISTED = listed(1)
+_READ = f"SELECT {WITHOUT_RAW} FROM {CALLS} WHERE c.ref = ANY({_LISTED})"
+_READ_ONE = f"SELECT {WITHOUT_RAW} FROM {CALLS} WHERE c.ref = $1"
+_READ_WHOLE = f"SELECT {WHOLE} FROM {CALLS} WHERE c.ref = ANY({_LISTED})"
 
 
 def read(run: Run, refs: Sequence[str]) -> dict[str, Record]:
@@ -28,58 +23,32 @@ def read_whole(run: Run, refs: Sequence[str]) -> dict[str, Record]:
     return {row[0]: Record._make(row) for row in run(_READ_WHOLE, as_json(refs))}
 
 
-def read_locked(run: Run, refs: Sequence[str]) -> dict[str, Record]:
-    """Nobody else can move these calls until the transaction ends."""
-    rows = run(f"{_READ} ORDER BY ref FOR UPDATE", as_json(refs))  # with answers: waiters are handed these copies
-    return {row[0]: Record._make(row) for row in rows}
+def lock_versions(run: Run, refs: Sequence[str]) -> dict[str, int]:
+    """Nobody else can change these calls until the transaction ends. A call that has settled is left out."""
+    sql = f"SELECT ref, version FROM executor.jobs WHERE ref = ANY({_LISTED}) ORDER BY ref FOR UPDATE"
+    return dict(run(sql, as_json(refs)))
 
 
-def statuses(run: Run, refs: Sequence[str]) -> list[tuple[str, str]]:
-    return run(f"SELECT ref, status FROM executor.calls WHERE ref = ANY({_LISTED})", as_json(refs))
+def ended(run: Run, refs: Sequence[str]) -> list[str]:
+    sql = f"SELECT ref FROM executor.calls WHERE ref = ANY({_LISTED}) AND status IS NOT NULL"
+    return [ref for (ref,) in run(sql, as_json(refs))]
 
 
 def fingerprints(run: Run, refs: Sequence[str]) -> dict[str, str]:
-    return dict(run(f"SELECT ref, fingerprint FROM executor.calls WHERE ref = ANY({_LISTED})", as_json(refs)))
-
-
-def due(run: Run, queue: str, *, excluding: Collection[str], offset: int, limit: int) -> list[Record]:
-    """Pending calls whose time has come, oldest first. `excluding` names tools and references."""
-    return [Record._make(row) for row in run(_DUE, as_json(list(excluding)), queue, offset, limit)]
-
-
-def seconds_until_due(run: Run, queues: Sequence[str]) -> float | None:
-    [(seconds,)] = run(
-        f"""SELECT extract(epoch FROM min((
-                SELECT min(due_at) FROM executor.calls
-                WHERE status = 'pending' AND queue = q AND due_at > statement_timestamp())) - clock_timestamp())::float8
-            FROM unnest({_LISTED}) AS q""",
-        as_json(queues),
-    )
-    return None if seconds is None else float(seconds)
+    rows = run(f"SELECT ref, fingerprint FROM executor.calls WHERE ref = ANY({_LISTED})", as_json(refs))
+    return {ref: fingerprint.hex for ref, fingerprint in rows}
 
 
 def overdue(
     run: Run, status: Status, *, by: float = 0, approved_by: float = 0, tools: Sequence[str] | None = None, limit: int
 ) -> list[Record]:
-    """Calls in `status` that were due `by` seconds ago, or `approved_by` if a person approved them, on any queue.
-
-    Steps through the queues in the index.
-    """
+    """Calls in `status` that were due `by` seconds ago, or `approved_by` if a person approved them, on any queue."""
     rows = run(
-        f"""WITH RECURSIVE queues AS (
-                SELECT min(queue) AS name FROM executor.calls WHERE status = '{status}' AND due_at IS NOT NULL
-                UNION ALL
-                SELECT (
-                    SELECT min(queue) FROM executor.calls
-                    WHERE status = '{status}' AND due_at IS NOT NULL AND queue > queues.name)
-                FROM queues WHERE name IS NOT NULL)
-            SELECT found.* FROM queues, LATERAL (
-                SELECT {WITHOUT_RAW if tools is None else WHOLE} FROM executor.calls c
-                WHERE status = '{status}' AND queue = queues.name AND waiting_for IS NULL
-                    AND due_at <= statement_timestamp() - $2::float8 * interval '1s'
-                    AND (NOT approved OR due_at <= statement_timestamp() - $4::float8 * interval '1s')
-                    AND ($1::json IS NULL OR tool = ANY({_LISTED}))
-                ORDER BY due_at LIMIT $3::int FOR UPDATE SKIP LOCKED) found""",
+        f"""SELECT {WITHOUT_RAW if tools is None else WHOLE} FROM {JOBS}
+            WHERE j.status = '{status}' AND due_at <= statement_timestamp() - $2::float8 * interval '1s'
+                AND (NOT j.approved OR due_at <= statement_timestamp() - $4::float8 * interval '1s')
+                AND waiting_for IS NULL AND ($1::json IS NULL OR j.tool = ANY({_LISTED}))
+            ORDER BY queue, due_at LIMIT $3::int FOR UPDATE OF j SKIP LOCKED""",
         None if tools is None else as_json(tools),
         float(by),
         limit,
@@ -112,7 +81,7 @@ def turns(run: Run, skipping: Mapping[str, int], through: Sequence[str] | None =
                     WHERE $2::json IS NULL
                         OR split_part(member, ' ', 1) = ANY(ARRAY(SELECT json_array_elements_text($2::json))))
                 ]) WITH ORDINALITY AS m(member, position), LATERAL (
-                    SELECT {WITHOUT_RAW if through is None else BARE} FROM executor.calls c
+                    SELECT {WITHOUT_RAW if through is None else BARE} FROM {CALLS}
                     WHERE c.ref = split_part(m.member, ' ', 1) OFFSET 0) c
             ORDER BY t.id, m.position""",
         as_json(skipping),
@@ -125,7 +94,7 @@ def turns(run: Run, skipping: Mapping[str, int], through: Sequence[str] | None =
             ref = keys.conflict_reference(record.ref, fingerprint)
             # Its own row is written just after the turn, so a crash can leave it out.
             stand_in = record._replace(
-                ref=ref, status=Status.CONFLICT, effect=None, token=None, tool=tool, answer=None, arguments=None
+                ref=ref, status=Status.CONFLICT, effect=None, started_at=None, tool=tool, answer=None, arguments=None
             )
             record = read(run, [ref]).get(ref, stand_in)
         found.setdefault(turn_id, []).append(record)
@@ -135,9 +104,9 @@ def turns(run: Run, skipping: Mapping[str, int], through: Sequence[str] | None =
 def of_request(run: Run, request_id: str, turn: int, refs: Sequence[str]) -> list[Record]:
     """The calls of a request that came under `turn`, or have one of these keys. Payloads are left out."""
     rows = run(
-        f"""SELECT {BARE} FROM executor.calls c
-            WHERE ref > $2::text AND ref < $2::text || 'g' AND request_id = $3
-                AND (turn = $4::bigint OR ref = ANY({_LISTED}))""",
+        f"""SELECT {BARE} FROM {CALLS}
+            WHERE c.ref > $2::text AND c.ref < $2::text || 'g' AND request_id = $3
+                AND (turn = $4::bigint OR c.ref = ANY({_LISTED}))""",
         as_json(refs),
         keys.request_prefix(request_id),
         request_id,
@@ -148,21 +117,18 @@ def of_request(run: Run, request_id: str, turn: int, refs: Sequence[str]) -> lis
 
 def intent_holders(run: Run, hashes: Sequence[str]) -> dict[str, Record]:
     rows = run(
-        f"""SELECT i.hash, {WITHOUT_RAW} FROM executor.intents i JOIN executor.calls c USING (ref)
-            WHERE i.hash = ANY({_LISTED})""",
+        f"""SELECT i.hash, {WITHOUT_RAW} FROM executor.intents i, {CALLS}
+            WHERE i.hash = ANY({_LISTED}::uuid[]) AND {same_call("c", "i")}""",
         as_json(hashes),
     )
-    return {row[0]: Record._make(row[1:]) for row in rows}
+    return {row[0].hex: Record._make(row[1:]) for row in rows}
 
 
 def serial_holders(run: Run, serials: Sequence[str]) -> dict[str, Record]:
-    rows = run(f"SELECT {BARE} FROM executor.calls c WHERE serial = ANY({_LISTED})", as_json(serials))
+    rows = run(f"SELECT {BARE} FROM {JOBS} WHERE serial = ANY({_LISTED})", as_json(serials))
     return {record.serial: record for record in map(Record._make, rows) if record.serial}
 
 
 def count_running(run: Run, tool: str) -> int:
-    # The concatenation keeps the planner off the tool's index, which holds the tool's whole past.
-    [(count,)] = run(
-        "SELECT count(*) FROM executor.calls WHERE status = 'running' AND due_at IS NOT NULL AND tool || '' = $1", tool
-    )
-    return int(count)
+    sql = "SELECT count(*) FROM executor.jobs WHERE status = 'running' AND due_at IS NOT NULL AND tool = $1"
+    return int(run(sql, tool)[0][0])

@@ -1,11 +1,16 @@
-"""A call's row, as the engine sees it."""
+"""A call as the engine sees it: its row in `calls` and, while it is live, its row in `jobs`."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from sqlalchemy.dialects import postgresql
+
+from executor.ledger.schema.tables import calls, jobs
+
 
 class Record(NamedTuple):
-    """See `tables.calls` for what each column means."""
+    """See `tables` for what each column means. Those that only `jobs` has mean nothing once the call has settled."""
 
     ref: str
     seq: int
@@ -27,7 +32,7 @@ class Record(NamedTuple):
     intent_window: float | None
     trace: str | None
     status: str
-    stamp: int
+    version: int
     token: int | None
     queue: str
     due_at: datetime | None
@@ -70,14 +75,38 @@ class Record(NamedTuple):
 
 
 _POSITIONS = {name: position for position, name in enumerate(Record._fields)}
+BLANK = Record._make([None] * len(_POSITIONS))._replace(attempts=0, crashes=0, checks=0, doubt=False, approved=False)
+
+IN_CALLS, IN_JOBS = frozenset(calls.c.keys()), frozenset(jobs.c.keys())
+# These change while a call is live, so `jobs` has them then. They are copied to `calls` when it ends.
+CARRIED_OVER = sorted(IN_CALLS & IN_JOBS - {"ref", "seq", "tool"})
+TYPES = {
+    column.name: column.type.compile(postgresql.dialect()).partition(" COLLATE")[0]  # type: ignore[no-untyped-call]
+    for column in (*calls.c, *jobs.c)
+}
 
 
-def columns(*, without: tuple[str, ...] = ()) -> str:
-    """The select list that makes a `Record` from the alias `c`, with NULL for the payloads that a reader can spare."""
-    stored = ("NULL" if name in without else f"c.{name}" for name in Record._fields[:-1])
-    return ", ".join([*stored, "clock_timestamp()"])
+def same_call(looked_up: str, known: str) -> str:
+    """A join that can only be done by key. With `=`, a plan made while a table was empty may walk all of it."""
+    return f"{looked_up}.ref = ANY(ARRAY[{known}.ref])"
 
 
-WHOLE = columns()
-WITHOUT_RAW = columns(without=("raw",))
-BARE = columns(without=("raw", "defaults", "arguments", "answer", "labels"))
+CALLS = f"executor.calls c LEFT JOIN executor.jobs j ON {same_call('j', 'c')}"
+JOBS = f"executor.jobs j JOIN executor.calls c ON {same_call('c', 'j')}"
+
+
+def column(name: str) -> str:
+    """A column's present value, from the aliases `c` and `j`."""
+    return f"coalesce(j.{name}, c.{name})" if name in CARRIED_OVER else f"{'c' if name in IN_CALLS else 'j'}.{name}"
+
+
+def _select_list(without: Iterable[str] = ()) -> str:
+    """With NULL for the payloads that a reader can spare."""
+    values = {name: column(name) for name in Record._fields[:-1]} | dict.fromkeys(without, "NULL")
+    as_hex = (f"replace({value}::text, '-', '')" if TYPES[name] == "UUID" else value for name, value in values.items())
+    return ", ".join([*as_hex, "clock_timestamp()"])
+
+
+WHOLE = _select_list()
+WITHOUT_RAW = _select_list(["raw"])
+BARE = _select_list(["raw", "defaults", "arguments", "answer", "labels"])

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from executor.ledger.calls.records import Record
-from executor.ledger.connection.database import Run, as_json, recordset
+from executor.ledger.calls.records import Record, same_call
+from executor.ledger.connection.database import Run, as_json
 
 
 @dataclass(slots=True)
@@ -21,11 +21,11 @@ class Delay:
 def renew_if_running(run: Run, tokens: Mapping[str, int], seconds: float) -> set[str]:
     """Extend leases, and say which. A locked row is being ended, and must not hold the others up."""
     rows = run(
-        f"""WITH held AS (
-                SELECT c.ref FROM ({recordset("ref text, token bigint")}) r JOIN executor.calls c USING (ref)
-                WHERE c.status = 'running' AND c.token = r.token FOR UPDATE OF c SKIP LOCKED)
-            UPDATE executor.calls SET due_at = clock_timestamp() + $2::float8 * interval '1s'
-            WHERE ref = ANY(ARRAY(SELECT ref FROM held)) RETURNING ref""",
+        f"""UPDATE executor.jobs SET due_at = clock_timestamp() + $2::float8 * interval '1s'
+            WHERE ref = ANY(ARRAY(
+                SELECT j.ref FROM json_to_recordset($1::json) AS r(ref text, token bigint), executor.jobs j
+                WHERE {same_call("j", "r")} AND j.version = r.token FOR UPDATE OF j SKIP LOCKED))
+            RETURNING ref""",
         as_json([{"ref": ref, "token": token} for ref, token in tokens.items()]),
         float(seconds),
     )
@@ -40,12 +40,13 @@ def delay_if_unchanged(run: Run, delays: Sequence[Delay]) -> None:
         for d in sorted(delays, key=lambda delay: delay.record.ref)
     ]
     run(
-        f"""UPDATE executor.calls c
-            SET due_at = clock_timestamp() + r.due * interval '1s', waiting_for = r.waiting_for,
-                queue = coalesce(r.queue, c.queue), related = coalesce(r.related, c.related),
-                ready_at = CASE WHEN r.waiting_for IS NULL THEN c.ready_at ELSE clock_timestamp() END
-            FROM ({recordset("ref text, version bigint, due float8, waiting_for text, queue text, related text")}) r
-            WHERE c.ref = r.ref AND c.version = r.version""",
+        f"""UPDATE executor.jobs j
+            SET due_at = clock_timestamp() + r.due * interval '1s', waiting_for = r.waiting_for, reserved_until = NULL,
+                queue = coalesce(r.queue, j.queue), related = coalesce(r.related, j.related),
+                ready_at = CASE WHEN r.waiting_for IS NULL THEN j.ready_at ELSE clock_timestamp() END
+            FROM json_to_recordset($1::json)
+                AS r(ref text, version bigint, due float8, waiting_for text, queue text, related text)
+            WHERE {same_call("j", "r")} AND j.version = r.version""",
         as_json(rows),
     )
 
@@ -56,11 +57,11 @@ def wake(run: Run, counts: Mapping[str, int | None]) -> list[tuple[str, str]]:
     A call that waits in a line keeps the line's name, so that it can pass its turn on if it ends without starting.
     """
     return run(
-        """UPDATE executor.calls SET due_at = clock_timestamp(), ready_at = clock_timestamp(),
+        """UPDATE executor.jobs SET due_at = clock_timestamp(), ready_at = clock_timestamp(),
                waiting_for = CASE WHEN left(waiting_for, 3) <> 'op_' THEN waiting_for END
-           WHERE waiting_for IS NOT NULL AND ref = ANY(ARRAY(
+           WHERE waiting_for || '' IS NOT NULL AND ref = ANY(ARRAY(
                SELECT w.ref FROM json_each_text($1::json) AS n, LATERAL (
-                   SELECT ref FROM executor.calls
+                   SELECT ref FROM executor.jobs
                    WHERE waiting_for = n.key AND (n.value IS NULL OR due_at > statement_timestamp())
                    ORDER BY seq LIMIT n.value::int) w))
            RETURNING queue, ref""",
@@ -72,9 +73,9 @@ def lines(run: Run) -> list[str]:
     """The names that calls wait for, other than references, which all sort before `p`. One index step a name."""
     rows = run(
         """WITH RECURSIVE found AS (
-               SELECT min(waiting_for) AS name FROM executor.calls WHERE waiting_for > 'p'
+               SELECT min(waiting_for) AS name FROM executor.jobs WHERE waiting_for > 'p'
                UNION ALL
-               SELECT (SELECT min(waiting_for) FROM executor.calls WHERE waiting_for > found.name)
+               SELECT (SELECT min(waiting_for) FROM executor.jobs WHERE waiting_for > found.name)
                FROM found WHERE name IS NOT NULL)
            SELECT name FROM found WHERE name IS NOT NULL"""
     )
@@ -85,7 +86,7 @@ def adopt(run: Run, queues: Mapping[str, str], served: Collection[str], seconds:
     """Move calls that have sat for `seconds` on a queue that nobody serves to the queue that their tool now has."""
     return len(
         run(
-            """UPDATE executor.calls SET queue = $1::json ->> tool
+            """UPDATE executor.jobs SET queue = $1::json ->> tool
                WHERE status = 'pending' AND due_at <= statement_timestamp() - $3::float8 * interval '1s'
                    AND queue <> ALL(ARRAY(SELECT json_array_elements_text($2::json))) AND queue <> $1::json ->> tool
                RETURNING ref""",
@@ -103,7 +104,8 @@ def add_label(run: Run, ref: str, name: str, value: str) -> None:
                WHERE ref = $1 AND pruned_at IS NULL AND labels ->> $2::text IS DISTINCT FROM $3::text
                RETURNING ref, status, attempts)
            INSERT INTO executor.events (at, kind, ref, status, attempt)
-           SELECT clock_timestamp(), 'labelled', ref, status, attempts FROM labelled""",
+           SELECT clock_timestamp(), 'labelled', c.ref, coalesce(j.status, c.status), coalesce(j.attempts, c.attempts)
+           FROM labelled c LEFT JOIN executor.jobs j ON j.ref = $1""",
         ref,
         name,
         value,
@@ -121,7 +123,7 @@ def lock(run: Run, names: Collection[str]) -> None:
 
 
 def release_intent(run: Run, hash_: str, holder: str) -> None:
-    run("DELETE FROM executor.intents WHERE hash = $1 AND ref = $2", hash_, holder)
+    run("DELETE FROM executor.intents WHERE hash = $1::uuid AND ref = $2", hash_, holder)
 
 
 def retake_intents(run: Run, ref: str) -> None:

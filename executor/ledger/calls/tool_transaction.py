@@ -42,7 +42,7 @@ class ToolTransaction:
             f" INSERT INTO executor.commit_guards VALUES ({token:d}, -1)"
         )
 
-    def finish(self, move: Transition) -> Applied:
+    def finish(self, transition: Transition) -> Applied:
         """Write the outcome beside the tool's writes. Commit only if it won."""
         run = runner(self._driver, prepare=False)
         run("RESET ROLE")  # the tool may have taken one that cannot write the ledger
@@ -51,12 +51,14 @@ class ToolTransaction:
         idle = min(round(max(self._lease, 2) * 1000), 2**31 - 1)
         # The tool may also have changed what a commit waits for.
         run(f"SELECT set_config('idle_in_transaction_session_timeout', '{idle}', true), {durability.FOR_TRANSACTION}")
-        [moved] = apply_if_unchanged(run, [move])
-        if moved.won:
-            return moved
+        [applied] = apply_if_unchanged(run, [transition])
+        if applied.won:
+            return applied
         # Waiters are shown the call as it stands, and no commit will vouch for what this transaction read.
         self._driver.rollback()
-        return moved._replace(record=lookups.read_whole(self._database.run, [move.record.ref])[move.record.ref])
+        return applied._replace(
+            record=lookups.read_whole(self._database.run, [transition.record.ref])[transition.record.ref]
+        )
 
     def commit(self) -> None:
         """Raises if the reply is lost or the standby has not confirmed it, though it may have committed."""

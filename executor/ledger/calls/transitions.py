@@ -1,17 +1,18 @@
 """The only way in which a stored call's status changes: a guarded update, with its audit event."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cache
 from typing import NamedTuple
 
 from executor.calls import OPEN, JsonObject, Status
+from executor.errors import NotFound
 from executor.ledger.calls.lookups import read_whole
-from executor.ledger.calls.records import Record
+from executor.ledger.calls.records import CARRIED_OVER, IN_CALLS, IN_JOBS, TYPES, Record, same_call
 from executor.ledger.calls.repeats import none_in_the_way
-from executor.ledger.connection.database import Run, as_json, recordset
+from executor.ledger.connection.database import Run, as_json
 
 S = Status
 
@@ -24,44 +25,16 @@ TRANSITIONS: dict[str, frozenset[Status]] = {
     S.FAILED: frozenset({S.SUCCEEDED}),
 }
 
-# Set when a call is decided or claimed, and kept unless a later move gives another value.
-TERMS = {
-    "arguments": "text",
-    "defaults": "text",
-    "queue": "text",
-    "effect": "executor.effect",
-    "max_attempts": "int",
-    "key_ttl": "float8",
-    "keep_raw": "bool",
-    "arguments_digest": "text",
-    "explicit_digest": "text",
-    "intents": "text[]",
-    "rule_id": "bigint",
-}
-_KEPT = TERMS | {"measures": "text", "attempts": "int", "crashes": "int", "checks": "int"}
-_KEPT |= {"doubt": "bool", "approved": "bool"}
-# Cleared unless the move gives a value.
-_REPLACED = {"answer": "text", "code": "text", "related": "text", "related_status": "executor.status", "serial": "text"}
-_CLEARED: JsonObject = dict.fromkeys([*_REPLACED, "waiting_for"])
+TIMES = frozenset({"due_at", "ready_at", "started_at", "finished_at"})  # given as seconds from the database's now
+# A transition that gives no value for one of these clears it. It keeps every other column.
+_CLEARED = ("answer", "code", "failure", "related", "related_status", "serial", "due_at", "waiting_for")
+_NO_VALUES: JsonObject = dict.fromkeys(_CLEARED)
+_INPUTS = TYPES | dict.fromkeys(TIMES, "float8") | {"seen": "bigint", "policy": "bigint", "raw_tail": "text"}
+_INPUTS |= dict.fromkeys(("kind", "actor", "reason", "event_code"), "text")
+_INPUTS |= dict.fromkeys(("erases", "frees", "if_overdue", "if_first"), "bool")
 
-_INPUTS = _KEPT | _REPLACED | {"ref": "text", "was": "executor.status", "seen": "bigint", "version": "bigint"}
-_INPUTS |= {"status": "executor.status", "due": "float8", "ready": "float8", "policy": "bigint", "erases": "bool"}
-_INPUTS |= {"frees": "bool", "if_overdue": "bool", "kind": "text", "actor": "text", "reason": "text", "why": "text"}
-_INPUTS |= {"if_first": "bool"}
-# The statement comes in three widths: for successes, for claims too, and for anything.
-_SUCCESSES = frozenset({"ref", "was", "seen", "version", "status", "kind", "erases", "answer"})
-_WIDTHS = [
-    _SUCCESSES,
-    _SUCCESSES | {"due", "policy", "if_first", "attempts", *TERMS} - {"arguments", "defaults", "queue"},
-    frozenset(_INPUTS),
-]
-
-CURRENT_POLICY = "(SELECT version FROM executor.policy_version)"
-INTENTS_ARE_FREE = "NOT EXISTS (SELECT FROM executor.intents i WHERE i.hash = ANY(r.intents))"
 # No ON CONFLICT: losing a race for an intent must undo the claim, and the violation does that.
-TAKE_INTENTS = """
-    INSERT INTO executor.intents SELECT hash, ref FROM {source} s, unnest(s.intents) AS hash
-    WHERE s.status = 'running'"""
+TAKE_INTENTS = "INSERT INTO executor.intents SELECT unnest({intents}), ref FROM {source}"
 
 
 def new_version() -> int:
@@ -70,12 +43,12 @@ def new_version() -> int:
 
 @dataclass(slots=True)
 class Transition:
-    """One transition. It happens only if the row is still as `record` saw it."""
+    """A change of status. It is applied only if the call still has the version that `record` has."""
 
     record: Record
     status: Status
     kind: str  # of its audit event
-    changes: JsonObject = field(default_factory=dict)
+    changes: JsonObject = field(default_factory=dict)  # completed below, to all that it writes
     due: float | None = None  # seconds from now
     ready: float | None = None
     policy: int | None = None  # only under this version of the policy
@@ -87,149 +60,178 @@ class Transition:
     version: int = field(default_factory=new_version)
 
     def __post_init__(self) -> None:
+        record, status = self.record, self.status
+        changes = self.changes | {"status": status, "version": self.version, "due_at": self.due, "ready_at": self.ready}
+        if status is S.RUNNING:
+            changes["token"], changes["started_at"] = self.version, None if record.started_at else 0
+        elif status not in OPEN:
+            changes["finished_at"] = None if status == record.status else 0
+            changes["failure"] = None if status is S.SUCCEEDED else status
+        if status is S.DENIED and changes.get("code") == "denied_by_person":
+            stated = record.with_changes(changes)
+            changes["denied_digest"] = stated.explicit_digest or stated.arguments_digest
         # A call keeps its `serialize_by` value for as long as its effect may still be on its way.
-        record = self.record
-        if record.serial and (
-            self.status is S.UNKNOWN or (self.status in OPEN and self.changes.get("doubt", record.doubt))
-        ):
-            self.changes.setdefault("serial", record.serial)
-
-    @property
-    def frees(self) -> bool:
-        """Whether it proves that a call which once started had no effect."""
-        return self.record.token is not None and self.status not in OPEN and self.status not in (S.SUCCEEDED, S.UNKNOWN)
+        if record.serial and (status is S.UNKNOWN or (status in OPEN and changes.get("doubt", record.doubt))):
+            changes.setdefault("serial", record.serial)
+        self.changes = {name: value for name, value in changes.items() if value is not None}
 
     @property
     def erases(self) -> bool:
+        """Whether the raw arguments go."""
         return self.status not in OPEN and not (self.status is S.UNKNOWN and self.record.keep_raw)
+
+    def inputs(self) -> JsonObject:
+        record, status = self.record, self.status
+        if status not in TRANSITIONS.get(record.status, ()):
+            raise AssertionError(f"no transition from {record.status} to {status}")
+        row = self.changes | {"ref": record.ref, "seen": record.version, "kind": self.kind}
+        if self.policy is not None:
+            row["policy"] = self.policy
+        optional = {
+            "actor": self.actor,
+            "reason": self.reason,
+            "event_code": self.code,
+            "if_overdue": self.if_overdue,
+            "if_first": self.if_first,
+            "erases": status is S.UNKNOWN and self.erases,
+            # It proves that a call which once started had no effect.
+            "frees": record.started_at is not None and status not in OPEN and status not in (S.SUCCEEDED, S.UNKNOWN),
+        }
+        return row | {name: value for name, value in optional.items() if value}
+
+    def outcome(self, now: datetime) -> Record:
+        """The call as this leaves it, worked out here because sending it back costs more."""
+        changes = _NO_VALUES | self.changes
+        for name in TIMES.intersection(self.changes):
+            changes[name] = now + timedelta(seconds=changes[name]) if changes[name] else now
+        if self.erases:
+            changes["raw"] = changes["defaults"] = None
+        changes["read_at"] = now
+        return self.record.with_changes(changes)
 
 
 class Applied(NamedTuple):
     won: bool
     record: Record  # as it now stands, either way
-    before: Record  # as the move saw it
+    transition: Transition
 
 
-@cache
-def _statement(given: frozenset[str], takes: bool, frees: bool) -> str:
-    """Reads only the inputs in `given`, since the server sets each one up afresh for every execution."""
-
-    def r(name: str) -> str:
-        return f"r.{name}" if name in given else f"NULL::{_INPUTS[name]}"
-
-    taken = f"taken AS ({TAKE_INTENTS.format(source='moved')}),"
-    freed = """
-        freed AS (
-            DELETE FROM executor.intents i USING moved m WHERE m.frees AND i.hash = ANY(m.held) AND i.ref = m.ref),
-        refunded AS (
-            UPDATE executor.charges h SET expires_at = '-infinity' FROM moved m WHERE m.frees AND h.ref = m.ref),"""
-    return f"""
-        WITH moved AS (
-            UPDATE executor.calls c SET
-                {"".join(f"{name} = coalesce(r.{name}, c.{name}), " for name in _KEPT if name in given - {"defaults"})}
-                {", ".join(f"{name} = {r(name)}" for name in _REPLACED)},
-                status = r.status, version = r.version, waiting_for = NULL,
-                token = CASE WHEN r.status = 'running' THEN r.version ELSE c.token END,
-                raw = CASE WHEN NOT r.erases THEN c.raw END,
-                defaults = CASE WHEN NOT r.erases THEN coalesce(c.defaults, {r("defaults")}) END,
-                due_at = r.now + {r("due")} * interval '1s',
-                ready_at = coalesce(r.now + {r("ready")} * interval '1s', c.ready_at),
-                started_at = coalesce(c.started_at, CASE WHEN r.status = 'running' THEN r.now END),
-                finished_at = CASE WHEN r.was = r.status THEN c.finished_at WHEN r.answer IS NOT NULL THEN r.now END
-            FROM (
-                SELECT r.*, clock_timestamp() AS now
-                FROM ({recordset(", ".join(f"{name} {_INPUTS[name]}" for name in sorted(given)))}) r) r
-            WHERE c.ref = r.ref AND c.status = r.was AND c.version = r.seen
-                AND ({r("policy")} IS NULL OR {r("policy")} = {CURRENT_POLICY})
-                AND ({r("if_overdue")} IS NULL OR c.due_at <= r.now)
-                {f"AND (r.if_first IS NULL OR {none_in_the_way('c', 'r')})" if "if_first" in given else ""}
-                {f"AND {INTENTS_ARE_FREE}" if takes else ""}
-            RETURNING c.ref, c.status, c.attempts, c.labels, r.now, r.kind,
-                {"r.intents," if takes else ""} {"c.intents AS held, r.frees," if frees else ""}
-                {r("actor")} AS actor, {r("reason")} AS reason, coalesce({r("why")}, {r("code")}) AS code,
-                {r("rule_id")} AS rule_id),
-        {taken if takes else ""} {freed if frees else ""}
-        audited AS (
-            INSERT INTO executor.events (at, kind, ref, status, actor, attempt, code, reason, rule_id)
-            SELECT now, kind, ref, status, actor, nullif(attempts, 0), code, reason, rule_id FROM moved)
-        SELECT ref, now, labels FROM moved"""
-
-
-def apply_if_unchanged(run: Run, moves: Sequence[Transition]) -> list[Applied]:
-    """Make every move whose guard holds, in one statement. Sending the same moves again gives the same answer."""
+def apply_if_unchanged(run: Run, transitions: Sequence[Transition]) -> list[Applied]:
+    """Apply each one whose guards hold. Sending the same ones again gives the same answer."""
     rows: dict[str, JsonObject] = {}
-    for move in moves:
-        if move.record.ref not in rows:
-            rows[move.record.ref] = _row(move)
-    claims = [row for row in rows.values() if row.get("intents")]
-    for loser in one_claim_an_intent(claims):
-        del rows[loser["ref"]]
-    given = set().union(*rows.values())
-    statement = _statement(next(width for width in _WIDTHS if width >= given), bool(claims), "frees" in given)
-    done = {ref: (now, labels) for ref, now, labels in run(statement, as_json([rows[ref] for ref in sorted(rows)]))}
-    won = [move.record.ref in done and rows[move.record.ref]["version"] == move.version for move in moves]
-    missed = [move.record.ref for move, made in zip(moves, won, strict=True) if not made]
+    steps: dict[tuple[bool, str], list[JsonObject]] = {}
+    for one in transitions:
+        if one.record.ref not in rows:
+            row = rows[one.record.ref] = one.inputs()
+            steps.setdefault((one.record.status == S.FAILED, _stage(one.status)), []).append(row)
+    done = {}
+    for (was_settled, stage), some in steps.items():
+        losers = one_claim_an_intent(some)
+        sent = sorted((row for row in some if row["ref"] not in losers), key=lambda row: row["ref"])
+        for ref, now, labels in run(_statement(was_settled, stage, frozenset().union(*sent)), as_json(sent)):
+            done[ref, rows[ref]["version"]] = now, labels
+    missed = [one.record.ref for one in transitions if (one.record.ref, one.version) not in done]
     current = read_whole(run, missed) if missed else {}
-    return [
-        Applied(True, _after(move, *done[move.record.ref]), move.record)
-        if made
-        # Our own version on the row means that an earlier try committed, and only its reply was lost.
-        else Applied(current[move.record.ref].version == move.version, current[move.record.ref], move.record)
-        for move, made in zip(moves, won, strict=True)
-    ]
+    results = []
+    for one in transitions:
+        if found := done.get((one.record.ref, one.version)):
+            record = one.outcome(found[0])
+            results.append(Applied(True, record._replace(labels=found[1]) if found[1] else record, one))
+        elif stored := current.get(one.record.ref):
+            # Our own version on the row means that an earlier try committed, and only its reply was lost.
+            results.append(Applied(stored.version == one.version, stored, one))
+        else:
+            raise NotFound(f"The ledger has lost the call {one.record.ref}. Was the database restored or failed over?")
+    return results
 
 
-def one_claim_an_intent(claims: Sequence[JsonObject]) -> list[JsonObject]:
+def one_claim_an_intent(rows: Iterable[JsonObject]) -> set[str]:
     """The claims that must stand back because an earlier one in the same statement wants their intent."""
     wanted: set[str] = set()
-    losers = []
-    for claim in claims:
-        hashes = claim.get("intents") or ()
-        if wanted.isdisjoint(hashes):
+    losers = set()
+    for row in rows:
+        if wanted.isdisjoint(hashes := row.get("intents", ())):
             wanted.update(hashes)
         else:
-            losers.append(claim)
+            losers.add(row["ref"])
     return losers
 
 
-def _row(move: Transition) -> JsonObject:
-    record = move.record
-    if move.status not in TRANSITIONS.get(record.status, ()):
-        raise AssertionError(f"no transition from {record.status} to {move.status}")
-    row = {
-        **move.changes,
-        "ref": record.ref,
-        "was": record.status,
-        "seen": record.version,
-        "status": move.status,
-        "version": move.version,
-        "kind": move.kind,
-        "erases": move.erases,
-        "due": move.due,
-        "ready": move.ready,
-        "policy": move.policy,
-        "actor": move.actor,
-        "reason": move.reason,
-        "why": move.code,
-        "frees": move.frees or None,
-        "if_overdue": move.if_overdue or None,
-        "if_first": move.if_first or None,
+def source(given: Iterable[str]) -> str:
+    """The rows in `$1`. Only the inputs in `given` are named, since the server sets each one up every time."""
+    columns = ", ".join(f"{name} {_INPUTS[name]}" for name in sorted(given))
+    return f"(SELECT *, clock_timestamp() AS now FROM json_to_recordset($1::json) AS r({columns})) r"
+
+
+def value(name: str, given: frozenset[str]) -> str:
+    if name not in given:
+        return f"NULL::{TYPES.get(name) or _INPUTS[name]}"
+    return f"r.now + r.{name} * interval '1s'" if name in TIMES else f"r.{name}"
+
+
+def guards(given: frozenset[str], call: str) -> str:
+    """What a transition asks for besides the version. `call` is the alias that has its tool and window."""
+    each = {
+        "policy": "r.policy = (SELECT version FROM executor.policy_version)",
+        "intents": "NOT EXISTS (SELECT FROM executor.intents i WHERE i.hash = ANY(r.intents))",
+        "if_overdue": "j.due_at <= r.now",
+        "if_first": none_in_the_way(
+            f"coalesce({value('explicit_digest', given)}, {value('arguments_digest', given)})",
+            f"{call}.tool",
+            value("intent_window", given) if call == "r" else f"{call}.intent_window",
+        ),
     }
-    return {name: value for name, value in row.items() if value is not None}
+    return " AND ".join(["true", *(f"(r.{name} IS NULL OR {guard})" for name, guard in each.items() if name in given)])
 
 
-def _after(move: Transition, now: datetime, labels: dict[str, str] | None) -> Record:
-    """The row as the statement left it, worked out here because sending it back costs more."""
-    record, status = move.record, move.status
-    changes = _CLEARED | {name: value for name, value in move.changes.items() if value is not None}
-    if status is S.RUNNING:
-        changes["token"], changes["started_at"] = move.version, record.started_at or now
-    if move.ready is not None:
-        changes["ready_at"] = now + timedelta(seconds=move.ready)
-    if status != record.status:
-        changes["finished_at"] = None if status in OPEN else now
-    if move.erases:
-        changes["raw"] = changes["defaults"] = None
-    changes["due_at"] = None if move.due is None else now + timedelta(seconds=move.due)
-    changes |= {"status": status, "version": move.version, "labels": labels, "read_at": now}
-    return record.with_changes(changes)
+def _stage(status: Status) -> str:
+    return "open" if status in OPEN else "unknown" if status is S.UNKNOWN else "settled"
+
+
+@cache
+def _statement(was_settled: bool, stage: str, given: frozenset[str]) -> str:
+    """An open call changes in `jobs` alone. An ending goes to `calls`, and the job goes unless it is `unknown`."""
+
+    def new(name: str, old: str) -> str:
+        if name in _CLEARED:
+            return value(name, given)
+        return f"coalesce({value(name, given)}, {old}.{name})" if name in given else f"{old}.{name}"
+
+    written = sorted((given | set(_CLEARED)) - {"ref"})
+    where = f"{same_call('j', 'r')} AND j.version = r.seen AND {guards(given, 'j')}"
+    carried = ["status", "attempts"] if stage == "open" else CARRIED_OVER
+    passed = ", ".join(["r.*", *(f"{new(name, 'j')} AS new_{name}" for name in carried)])
+    if was_settled:
+        job = f"SELECT {passed} FROM {source(given)}, executor.calls j WHERE {where} FOR UPDATE OF j"
+    elif stage == "settled":
+        job = f"DELETE FROM executor.jobs j USING {source(given)} WHERE {where} RETURNING {passed}"
+    else:
+        sets = {name: new(name, "j") for name in written if name in IN_JOBS} | {"reserved_until": "NULL"}
+        if "erases" in given:
+            sets |= {name: f"CASE WHEN r.erases IS NULL THEN {new(name, 'j')} END" for name in ("raw", "defaults")}
+        job = f"UPDATE executor.jobs j SET {_assigned(sets)} FROM {source(given)} WHERE {where} RETURNING {passed}"
+    parts = {"moved": job}
+    if stage != "open" or "arguments" in given:
+        own = ["arguments"] if stage == "open" else [name for name in written if name in IN_CALLS - IN_JOBS]
+        sets = {name: new(name, "c") for name in own} | {name: f"r.new_{name}" for name in carried if stage != "open"}
+        parts["history"] = f"""UPDATE executor.calls c SET {_assigned(sets)} FROM moved r
+            WHERE {same_call("c", "r")} RETURNING c.ref, r.now, c.labels"""
+    if "intents" in given:
+        parts["taken"] = TAKE_INTENTS.format(intents="intents", source="moved")
+    if "frees" in given:
+        parts["freed"] = """DELETE FROM executor.intents i USING moved r
+            WHERE r.frees AND i.hash = ANY(r.new_intents) AND i.ref = ANY(ARRAY[r.ref])"""
+        parts["refunded"] = f"""UPDATE executor.charges h SET expires_at = '-infinity' FROM moved r
+            WHERE r.frees AND {same_call("h", "r")}"""
+    actor, reason, code, event_code, rule = (
+        value(n, given) for n in ("actor", "reason", "code", "event_code", "rule_id")
+    )
+    parts["audited"] = f"""INSERT INTO executor.events (at, kind, ref, status, actor, attempt, code, reason, rule_id)
+        SELECT now, kind, ref, status, {actor}, nullif(new_attempts, 0), coalesce({event_code}, {code}),
+            {reason}, {rule} FROM moved r"""
+    last = "SELECT * FROM history" if "history" in parts else "SELECT ref, now, NULL FROM moved"
+    return f"WITH {', '.join(f'{name} AS ({sql})' for name, sql in parts.items())} {last}"
+
+
+def _assigned(values: dict[str, str]) -> str:
+    return ", ".join(f"{name} = {sql}" for name, sql in values.items())

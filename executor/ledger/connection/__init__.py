@@ -1,0 +1,1 @@
+"""Reaching the database, and knowing that it has kept a commit."""

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol, TypeVar
 
 import orjson
@@ -66,9 +66,9 @@ def as_json(value: Any) -> str:
     return orjson.dumps(value).decode()
 
 
-def recordset(definition: str) -> str:
-    """The rows in `$1`. The filter passes all, but makes the planner expect few and drive the join from them."""
-    return f"SELECT * FROM json_to_recordset($1::json) AS r({definition}) WHERE left(r.ref, 3) = 'op_'"
+def listed(parameter: int) -> str:
+    """The texts of the JSON array in that parameter, as an SQL array."""
+    return f"ARRAY(SELECT json_array_elements_text(${parameter}::json))"
 
 
 def transaction_settings(idle_seconds: float) -> str:
@@ -96,7 +96,7 @@ def libpq_url(url: str) -> str:
 
 
 class Database:
-    """Three small pools, each opened on first use: the engine's statements, other queries, and tools' transactions."""
+    """Small pools, each opened on first use: for the engine's statements, other queries, and tools' transactions."""
 
     def __init__(
         self, url: Callable[[], str], *, pool_size: int = 4, tool_pool_size: int = 10, idle_seconds: float = 30
@@ -106,9 +106,9 @@ class Database:
         self._engine = self._pool(self._connect_for_engine, pool_size, pool_reset_on_return=None)
         self._queries = self._pool(self._connect_for_queries, pool_size, pool_pre_ping=True)
         self.for_tools = self._pool(self._connect_for_tools, tool_pool_size, pool_pre_ping=True)
-        # Returning a connection to the pool costs a fifth of a replay, so one stays out if the pool can spare it.
-        self._at_hand: list[sa.PoolProxiedConnection] = []
-        self._most_at_hand = int(pool_size > 3)
+        # Claims can wait for locks until the pool is empty, which must hold up neither a result nor a lease.
+        self._own = [self._pool(self._connect_for_engine, 1, pool_reset_on_return=None) for _ in range(2)]
+        self.for_results, self.for_leases = (partial(self._run_on, pool) for pool in self._own)
         self.pooled = False  # behind PgBouncer or the like, where nothing may be left on a session
         self.standby = Standby()
 
@@ -131,11 +131,11 @@ class Database:
 
     def run(self, sql: str, /, *parameters: Any) -> Rows:
         """One statement, committed. It is sent again if its reply is lost or unconfirmed, so it must be guarded."""
-        return self._attempt(lambda run: run(sql, *parameters), sql)
+        return self._run_on(self._engine, sql, *parameters)
 
     def transact(self, work: Callable[[Run], T]) -> T:
         """Several statements, committed together. `work` too may be run again."""
-        return self._attempt(work, None)
+        return self._attempt(self._engine, work, None)
 
     @contextmanager
     def begin(self) -> Iterator[sa.Connection]:
@@ -151,23 +151,18 @@ class Database:
         except (psycopg.Error, sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
             raise self._translate(getattr(error, "orig", error)) from None
 
-    def let_go(self) -> None:
-        """Keep no connection out of the pool, which could otherwise never be collected."""
-        self._most_at_hand = 0
-        with suppress(IndexError):
-            while True:
-                self._at_hand.pop().close()
-
     def close(self) -> None:
-        self.let_go()
-        for engine in (self._engine, self._queries, self.for_tools):
-            engine.dispose()
+        for pool in (self._engine, self._queries, self.for_tools, *self._own):
+            pool.dispose()
 
-    def _attempt(self, work: Callable[[Run], T], only_statement: str | None) -> T:
+    def _run_on(self, pool: sa.Engine, sql: str, /, *parameters: Any) -> Rows:
+        return self._attempt(pool, lambda run: run(sql, *parameters), sql)
+
+    def _attempt(self, pool: sa.Engine, work: Callable[[Run], T], only_statement: str | None) -> T:
         give_up_at = 0.0
         while True:
             try:
-                return self._once(work, only_statement)
+                return self._once(pool, work, only_statement)
             except DatabaseUnavailable:  # could not connect, so nothing was sent this time
                 if time.monotonic() > give_up_at:
                     raise
@@ -182,11 +177,8 @@ class Database:
             except (psycopg.Error, sa.exc.TimeoutError) as error:
                 raise self._translate(error) from None
 
-    def _once(self, work: Callable[[Run], T], only_statement: str | None) -> T:
-        try:
-            lent = self._at_hand.pop()
-        except IndexError:
-            lent = self._engine.raw_connection()
+    def _once(self, pool: sa.Engine, work: Callable[[Run], T], only_statement: str | None) -> T:
+        lent = pool.raw_connection()
         try:
             connection: Connection = lent.driver_connection  # type: ignore[assignment]
             alone, within = lent.info.get("runners") or lent.info.setdefault("runners", self._runners(connection))
@@ -205,10 +197,7 @@ class Database:
             lent.invalidate()
             raise
         finally:
-            if lent.is_valid and len(self._at_hand) < self._most_at_hand:
-                self._at_hand.append(lent)
-            else:
-                lent.close()
+            lent.close()
 
     def _runners(self, connection: Connection) -> tuple[Run, Run]:
         """For a statement that commits by itself, and for one within a transaction."""

@@ -1,4 +1,4 @@
-"""LISTEN and NOTIFY, which wake workers and waiters at once. A lost ring costs only the wait until the next look."""
+"""LISTEN and NOTIFY, which wake workers and waiters at once. A lost one costs only the wait for the next look."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -12,14 +12,14 @@ from executor.ledger.connection.database import Database
 WORK = "executor_work"  # carries queue names
 CHANGES = "executor_changes"  # carries references
 
-_NAMES_A_RING = 100  # a payload holds under 8,000 bytes
+_MOST_NAMES = 100  # a payload holds under 8,000 bytes
 
 
-def ring(database: Database, channel: str, names: Sequence[str]) -> None:
+def notify(database: Database, channel: str, names: Sequence[str]) -> None:
     """In a transaction of its own: a commit with NOTIFY holds a lock on the whole cluster."""
     with suppress(ExecutorError):
-        for start in range(0, len(names), _NAMES_A_RING):
-            database.run("SELECT pg_notify($1, $2)", channel, " ".join(names[start : start + _NAMES_A_RING]))
+        for start in range(0, len(names), _MOST_NAMES):
+            database.run("SELECT pg_notify($1, $2)", channel, " ".join(names[start : start + _MOST_NAMES]))
 
 
 class Listener:

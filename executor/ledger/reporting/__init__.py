@@ -1,0 +1,1 @@
+"""Searches, figures and erasure: work that no call waits for."""

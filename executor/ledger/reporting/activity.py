@@ -24,12 +24,15 @@ _Row = sa.Row[*tuple[Any, ...]]
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _IN_SCOPE = """(CAST(:principal AS text) IS NULL OR principal = :principal)
     AND (CAST(:tenant AS text) IS NULL OR tenant = :tenant)"""
-_COLUMNS = "seq, status, tool, principal, tenant, created_at, started_at, finished_at"
+_OF_JOB = "CASE WHEN status IS NULL THEN (SELECT {0} FROM executor.jobs j WHERE j.ref = calls.ref) ELSE {0} END AS {0}"
+_COLUMNS = f"""seq, tool, principal, tenant, created_at, finished_at,
+    {_OF_JOB.format("status")}, {_OF_JOB.format("started_at")}"""
+_OPEN_IN = "ref = ANY(ARRAY(SELECT ref FROM executor.jobs WHERE status = {} AND due_at IS NOT NULL {}))"
 _READING = f"""seq, {_IN_SCOPE} AND created_at >= :since, status::text, tool, created_at,
     date_part('epoch', started_at - created_at), date_part('epoch', finished_at - started_at)"""
 
 # One number from each stretch of `stride`, at a scattered place so that no rhythm in the traffic can line up with it.
-# A number that no call has is a true miss: replays use numbers up.
+# A number that no call has is a true miss: a statement that was undone uses numbers up.
 _PROBED = f"""
     SELECT {_READING} FROM generate_series(CAST(:low AS bigint) / :stride, CAST(:high AS bigint) / :stride) AS n,
         LATERAL (SELECT {_COLUMNS} FROM executor.calls
@@ -77,7 +80,7 @@ def recent(
             readings += _readings(read(_PROBED, high=high, stride=stride), stride)
             estimated = set(Status) if stride > 1 else set()
         for status in estimated - {Status.SUCCEEDED}:
-            rows = read(_all_of(status), status=status.value, most=RARE)
+            rows = read(_all_of(status), failure=status.value, most=RARE)
             if len(rows) < RARE:
                 readings = [one for one in readings if one.status is not status] + _readings(rows, 1)
                 estimated.remove(status)
@@ -94,10 +97,7 @@ def waiting(database: Database, *, principal: str | None = None, tenant: str | N
         f"""(SELECT count(*) FROM (
                 SELECT FROM (SELECT principal, tenant FROM executor.calls WHERE {condition} OFFSET 0) c
                 WHERE {_IN_SCOPE} LIMIT {MOST_WAITING + 1}) counted)"""
-        for condition in (
-            "status = 'awaiting_approval' AND due_at IS NOT NULL",
-            "status = 'unknown' AND code IS NOT NULL",
-        )
+        for condition in (_OPEN_IN.format("'awaiting_approval'", ""), "failure = 'unknown'")
     ]
     with _by_index(database) as connection:
         query = sa.text(f"SELECT {', '.join(counts)}")
@@ -118,7 +118,7 @@ def horizon(database: Database, where: Filter) -> datetime | None:
     if where.status and OPEN.issuperset(where.status):
         return None
     if len(where.status) == 1 and where.status[0] is not Status.SUCCEEDED:
-        indexed["status"] = where.status[0].value
+        indexed["failure"] = where.status[0].value
     reached = []
     with _by_index(database) as connection:
         high = 2**63 - 1
@@ -128,7 +128,6 @@ def horizon(database: Database, where: Filter) -> datetime | None:
             query = f"""SELECT created_at FROM executor.calls WHERE seq = (
                 SELECT seq FROM executor.calls
                 WHERE {column} >= :value AND ({column}, seq) <= (:value, :high)
-                    {"AND code IS NOT NULL" if column == "status" else ""}
                 ORDER BY {column} DESC, seq DESC OFFSET :most LIMIT 1)"""
             moment = connection.scalar(sa.text(query), {"value": value, "high": high, "most": SEARCHED})
             if moment is None or (where.since and moment <= where.since):
@@ -149,18 +148,19 @@ def _by_index(database: Database) -> Iterator[sa.Connection]:
         yield connection
 
 
-def _newest_of(column: str | None, implied: str = "true") -> str:
+def _newest_of(column: str | None) -> str:
     """With `=` the planner may walk all calls by age instead; a range keeps it on the column's own index."""
     where, order = (f"{column} BETWEEN :{column} AND :{column}", f"{column} DESC,") if column else ("true", "")
     return f"""SELECT {_READING} FROM (
-            SELECT {_COLUMNS} FROM executor.calls WHERE {where} AND {implied} ORDER BY {order} seq DESC LIMIT :most) c
+            SELECT {_COLUMNS} FROM executor.calls WHERE {where} ORDER BY {order} seq DESC LIMIT :most) c
         WHERE seq > :low"""
 
 
 def _all_of(status: Status) -> str:
     if status not in OPEN:
-        return _newest_of("status", "code IS NOT NULL")
-    return f"SELECT {_READING} FROM executor.calls WHERE status = :status AND due_at IS NOT NULL LIMIT :most"
+        return _newest_of("failure")
+    where = _OPEN_IN.format(f"'{status}'", "LIMIT :most")
+    return f"SELECT {_READING} FROM (SELECT {_COLUMNS} FROM executor.calls WHERE {where}) c"
 
 
 def _readings(rows: list[_Row], weight: int) -> list[Reading]:

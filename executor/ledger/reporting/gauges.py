@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from executor.ledger.calls.records import JOBS
 from executor.ledger.connection.database import Run
 
 
@@ -18,22 +19,18 @@ _MEASURE = "count(*), greatest(extract(epoch FROM statement_timestamp() - min({s
 def due_by_queue(run: Run) -> dict[str, Backlog]:
     """The calls that wait only for a worker. One that waits for another call, or to be retried, is not due."""
     rows = run(
-        f"""SELECT queue, {_MEASURE.format(since="due_at")} FROM executor.calls
+        f"""SELECT queue, {_MEASURE.format(since="due_at")} FROM executor.jobs
             WHERE status = 'pending' AND due_at <= statement_timestamp() GROUP BY queue"""
     )
     return {queue: Backlog(*rest) for queue, *rest in rows}
 
 
 def unsettled_by_status(run: Run) -> dict[str, Backlog]:
-    rows = run(
-        " UNION ALL ".join(
-            f"""SELECT '{status}', {_MEASURE.format(since=since)} FROM executor.calls
-                WHERE status = '{status}' AND {indexed} IS NOT NULL"""
-            for status, since, indexed in (
-                ("running", "started_at", "due_at"),
-                ("awaiting_approval", "created_at", "due_at"),
-                ("unknown", "finished_at", "code"),
-            )
-        )
-    )
+    each = {
+        "running": ("started_at", "executor.jobs WHERE status = 'running' AND due_at IS NOT NULL"),
+        "awaiting_approval": ("created_at", f"{JOBS} WHERE j.status = 'awaiting_approval' AND due_at IS NOT NULL"),
+        "unknown": ("finished_at", "executor.calls WHERE failure = 'unknown'"),
+    }
+    queries = [f"SELECT '{status}', {_MEASURE.format(since=at)} FROM {found}" for status, (at, found) in each.items()]
+    rows = run(" UNION ALL ".join(queries))
     return {status: Backlog(*rest) for status, *rest in rows}

@@ -9,11 +9,12 @@ import sqlalchemy as sa
 
 from executor import keys
 from executor.calls import OPEN, Status
-from executor.ledger.calls.records import BARE, WITHOUT_RAW, Record
+from executor.ledger.calls.records import BARE, CALLS, WITHOUT_RAW, Record
 from executor.ledger.connection.database import Database, Run
-from executor.ledger.schema.tables import calls
+from executor.ledger.schema.tables import calls, jobs
 
 c = calls.alias("c")
+_WITH_JOBS = c.outerjoin(_j := jobs.alias("j"), _j.c.ref == c.c.ref)
 
 # A page holds up to this many calls; each can carry two payloads of a mebibyte.
 PAGE = 100
@@ -65,10 +66,10 @@ def _request_range(request_id: str) -> tuple[str, str]:
 
 
 def _has_status(status: Status) -> sa.ColumnElement[bool]:
-    """Says again what the status implies, so that the planner may use the partial indexes."""
-    if status is Status.SUCCEEDED:
-        return c.c.status == status
-    return (c.c.status == status) & (c.c.due_at if status in OPEN else c.c.code).is_not(None)
+    """Each in the way that an index answers."""
+    if status in OPEN:
+        return c.c.ref.in_(sa.select(jobs.c.ref).where(jobs.c.status == status, jobs.c.due_at.is_not(None)))
+    return (c.c.status if status is Status.SUCCEEDED else c.c.failure) == status
 
 
 def _seq_before(moment: datetime, slack_minutes: int) -> sa.ColumnElement[int]:
@@ -96,7 +97,7 @@ def position_at(table: str, number: str, time: str, moment: datetime, slack_minu
 
 def page(database: Database, where: Filter, *, after: int | None, newest_first: bool, limit: int) -> list[Record]:
     def search(narrowed: Filter, order: sa.ColumnElement[int], *more: sa.ColumnElement[bool]) -> list[Record]:
-        query = sa.select(sa.text(WITHOUT_RAW)).select_from(c).where(*narrowed.conditions(), *more)
+        query = sa.select(sa.text(WITHOUT_RAW)).select_from(_WITH_JOBS).where(*narrowed.conditions(), *more)
         if after is not None:
             query = query.where(order < after if newest_first else order > after)
         rows = connection.execute(query.order_by(order.desc() if newest_first else order).limit(limit))
@@ -114,7 +115,7 @@ def page(database: Database, where: Filter, *, after: int | None, newest_first: 
             return near if len(near) == limit else search(where, by_own_index)
         # An index gives the calls of one status in order, but not those of several.
         each = [replace(where, status=[status]) for status in set(where.status)] or [where]
-        found = [record for one in each for record in search(one, c.c.seq)]
+        found = [record for one in each for record in search(one, by_own_index if OPEN & {*one.status} else c.c.seq)]
         return sorted(found, key=lambda record: record.seq, reverse=newest_first)[:limit]
 
 
@@ -122,8 +123,8 @@ def unnumbered_of_request(run: Run, tenant: str | None, principal: str, request_
     """The calls that were submitted with no `turn`, oldest first and without their payloads."""
     # The concatenation keeps the planner off the principal's index, which holds the principal's whole past.
     rows = run(
-        f"""SELECT {BARE} FROM executor.calls c
-            WHERE ref BETWEEN $1 AND $2 AND principal || '' = $3 AND request_id = $4 AND turn IS NULL
+        f"""SELECT {BARE} FROM {CALLS}
+            WHERE c.ref BETWEEN $1 AND $2 AND principal || '' = $3 AND request_id = $4 AND turn IS NULL
                 AND tenant IS NOT DISTINCT FROM $5::text AND code IS DISTINCT FROM 'key_conflict'""",
         *_request_range(request_id),
         principal,
@@ -139,11 +140,11 @@ def latest_of_request(run: Run, tenant: str | None, principal: str, request_id: 
         f"""WITH request AS MATERIALIZED (
                 SELECT ref, seq, status, principal, request_id, tenant, turn FROM executor.calls
                 WHERE ref BETWEEN $1 AND $2)
-            SELECT {WITHOUT_RAW} FROM executor.calls c WHERE ref = (
+            SELECT {WITHOUT_RAW} FROM {CALLS} WHERE c.ref = (
                 SELECT ref FROM request
                 WHERE principal = $3 AND request_id = $4 AND tenant IS NOT DISTINCT FROM $5::text
                     AND ($6::bigint IS NULL OR turn = $6::bigint)
-                ORDER BY status = 'conflict', seq DESC LIMIT 1)""",
+                ORDER BY (status = 'conflict') IS TRUE, seq DESC LIMIT 1)""",
         *_request_range(request_id),
         principal,
         request_id,

@@ -14,7 +14,7 @@ from executor.ledger.connection.database import Database, driver_of, transaction
 from executor.ledger.schema.tables import SCHEMA
 
 _IN_WHEEL = Path(__file__).with_name("migrations")
-_SCRIPTS = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[2] / "migrations"
+_SCRIPTS = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[3] / "migrations"
 
 ALEMBIC_OPTIONS = {"version_table_schema": SCHEMA}
 

@@ -18,11 +18,13 @@ from sqlalchemy import (
     Numeric,
     Table,
     Text,
+    Uuid,
     text,
 )
 from sqlalchemy.dialects.postgresql import ENUM, JSONB
 
 from executor.calls import Effect, Status
+from executor.keys import REQUEST_PREFIX_LENGTH
 
 SCHEMA = "executor"
 REVISION = "0002"
@@ -34,18 +36,37 @@ Time = DateTime(timezone=True)
 StatusType = ENUM(*(status.value for status in Status), name="status", metadata=metadata)
 EffectType = ENUM(*(effect.value for effect in Effect), name="effect", metadata=metadata)
 
-# The calls that stop an equal one although they hold no intent: see `repeats`.
-IN_THE_WAY = (
-    "status IN ('awaiting_approval', 'unknown') OR code = 'denied_by_person' OR (approved AND status < 'succeeded')"
-)
+
+# For finding the live calls that stop an equal one although they hold no intent: see `repeats`.
+IN_THE_WAY = "status IN ('awaiting_approval', 'unknown') OR approved"
+STATED_DIGEST = "coalesce(explicit_digest, arguments_digest)"
+OF_REQUEST = f"left(ref, {REQUEST_PREFIX_LENGTH})"
 
 
 def _required(name: str, kind: Any, default: str | None = None) -> Column[Any]:
     return Column(name, kind, nullable=False, server_default=None if default is None else text(default))
 
 
-# Every index here is paid for by every call, so most are partial. Payloads are ASCII-escaped JSON in `text`:
-# `jsonb` refuses NUL, reorders keys and rewrites numbers.
+def _carried_over(*, status_required: bool) -> list[Column[Any]]:
+    return [
+        Column("status", StatusType, nullable=not status_required),
+        _required("version", BigInteger),  # random, and new with each transition, which it guards
+        _required("attempts", Integer, "0"),
+        _required("approved", Boolean, "false"),
+        Column("effect", EffectType),
+        Column("arguments_digest", Uuid),  # validated, with defaults
+        Column("explicit_digest", Uuid),  # validated, without; NULL if that is the same
+        Column("intents", ARRAY(Uuid)),  # the hashes that it took
+        Column("measures", Text),  # what budgets need to count it again
+        Column("rule_id", BigInteger),
+        Column("related", Key),  # also while it is pending, if it is to share that call's ending
+        Column("started_at", Time),
+    ]
+
+
+# The history: a row is written when a call is accepted, and once more when it ends. A success changes no indexed
+# column, so that update can stay on its page. Payloads are ASCII-escaped JSON in `text`: `jsonb` refuses NUL, reorders
+# keys and rewrites numbers. Hashes have 128 bits, which `uuid` holds in 16 bytes.
 calls = Table(
     "calls",
     metadata,
@@ -61,71 +82,75 @@ calls = Table(
     _required("call_id", Text),
     _required("wire", Text),  # the format, and how the call must be answered in it
     _required("tool", Key),
-    _required("fingerprint", Text),
-    _required("context_digest", Text),
-    Column("raw", Text),  # arguments and context, only while the call may still run or be reconciled
-    Column("defaults", Text),  # the values that default factories first made, for as long as `raw`
+    _required("fingerprint", Uuid),
+    _required("context_digest", Uuid),
     Column("arguments", Text),  # redacted
     Column("labels", JSONB(none_as_null=True)),
-    Column("intent_window", Double),  # set when equal calls are one operation across requests, for so many seconds
-    Column("trace", Text),
-    # Where it stands.
-    _required("status", StatusType),
-    _required("stamp", BigInteger),  # random, and new with each transition, which it guards
-    Column("token", BigInteger),  # the stamp of the latest claim
-    _required("queue", Key),
-    Column("due_at", Time),  # when to look again: a start, the lease's end, an approval's end, the reconciler
-    _required("ready_at", Time),  # since when it is free to start
-    Column("waiting_for", Key),
-    _required("attempts", Integer, "0"),
-    _required("crashes", Integer, "0"),
-    _required("checks", Integer, "0"),  # by the reconciler
-    _required("doubt", Boolean, "false"),  # an earlier attempt may have had its effect
-    _required("approved", Boolean, "false"),
-    # The terms under which it runs, so that recovery needs neither the tool nor the same deploy.
-    Column("effect", EffectType),
-    Column("max_attempts", Integer),
-    Column("key_ttl", Double),
-    Column("keep_raw", Boolean),
-    Column("arguments_digest", Text),  # validated, with defaults
-    Column("explicit_digest", Text),  # validated, without
-    Column("intents", ARRAY(Text)),  # the hashes that it took
-    Column("serial", Key),  # only while it holds its `serialize_by` value
-    Column("measures", Text),  # what budgets need to count it again
-    Column("rule_id", BigInteger),
-    # How it ended.
+    _required("created_at", Time),
+    # How it ended. Until then `status` is NULL, and the call's job has the first group.
+    *_carried_over(status_required=False),
     Column("answer", Text),  # the bytes that the model is given
     Column("code", Text),
-    Column("related", Key),  # also while it is pending, if it is to share that call's ending
     Column("related_status", StatusType),
-    _required("created_at", Time),
-    Column("started_at", Time),
+    Column("failure", StatusType),  # its status, unless that is `succeeded`
+    Column("denied_digest", Uuid),  # of its arguments, if a person denied it
     Column("finished_at", Time),
     Column("pruned_at", Time),
-    CheckConstraint(
-        "CASE WHEN status = 'running' THEN due_at IS NOT NULL AND token = stamp"
-        " WHEN status < 'running' THEN due_at IS NOT NULL AND raw IS NOT NULL"
-        " WHEN status = 'unknown' THEN answer IS NOT NULL"
-        " ELSE due_at IS NULL AND raw IS NULL AND answer IS NOT NULL END IS TRUE",
-        name="calls_fit_their_status",
-    ),
+    CheckConstraint("status IS NULL OR (status > 'running' AND answer IS NOT NULL)", name="calls_end_with_an_answer"),
     Index("calls_by_age", "seq"),
     Index("calls_by_principal", "principal", "seq"),
     Index("calls_by_tool", "tool", "seq"),
     Index("calls_by_tenant", "tenant", "seq", postgresql_where=text("tenant IS NOT NULL")),
-    Index("calls_by_status", "status", "seq", postgresql_where=text("code IS NOT NULL")),
+    Index("calls_by_failure", "failure", "seq", postgresql_where=text("failure IS NOT NULL")),
     Index("calls_by_label", "labels", postgresql_using="gin", postgresql_where=text("labels IS NOT NULL")),
-    Index("calls_due", "status", "queue", "due_at", postgresql_where=text("due_at IS NOT NULL")),
-    Index("calls_waiting", "waiting_for", "seq", postgresql_where=text("waiting_for IS NOT NULL")),
-    Index("calls_serialized", "serial", postgresql_where=text("serial IS NOT NULL")),
     Index("calls_by_holder", "related", postgresql_where=text("related IS NOT NULL")),
-    Index(
-        "calls_in_the_way",
-        text("coalesce(explicit_digest, arguments_digest)"),
-        "tool",
-        "ref",
-        postgresql_where=text(IN_THE_WAY),
+    Index("calls_denied", "denied_digest", text(OF_REQUEST), postgresql_where=text("denied_digest IS NOT NULL")),
+)
+
+# The live state: a row for each call that is open or `unknown`. Claims, leases and waits change only this table.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("ref", Key, primary_key=True),
+    _required("seq", BigInteger),
+    _required("tenant_hash", Integer),  # workers take turns between tenants, and between a tenant's principals
+    _required("principal_hash", Integer),
+    _required("tool", Key),
+    *_carried_over(status_required=True),
+    Column("raw", Text),  # arguments and context, only while the call may still run or be reconciled
+    Column("defaults", Text),  # the values that default factories first made, for as long as `raw`
+    Column("intent_window", Double),  # set when equal calls are one operation across requests, for so many seconds
+    Column("trace", Text),
+    Column("token", BigInteger),  # the version that the latest claim gave it
+    _required("queue", Key),
+    Column("due_at", Time),  # when to look again: a start, the lease's end, an approval's end, the reconciler
+    _required("ready_at", Time),  # since when it is free to start
+    Column("reserved_until", Time),  # a worker is checking it
+    Column("waiting_for", Key),
+    _required("crashes", Integer, "0"),
+    _required("checks", Integer, "0"),  # by the reconciler
+    _required("doubt", Boolean, "false"),  # an earlier attempt may have had its effect
+    # The terms under which it runs, so that recovery needs neither the tool nor the same deploy.
+    Column("max_attempts", Integer),
+    Column("key_ttl", Double),
+    Column("keep_raw", Boolean),
+    Column("serial", Key),  # only while it holds its `serialize_by` value
+    CheckConstraint(
+        "CASE WHEN status = 'running' THEN due_at IS NOT NULL AND token = version"
+        " WHEN status < 'running' THEN due_at IS NOT NULL AND raw IS NOT NULL"
+        " ELSE status = 'unknown' END IS TRUE",
+        name="jobs_fit_their_status",
     ),
+    Index("jobs_due", "status", "queue", "due_at", postgresql_where=text("due_at IS NOT NULL")),
+    Index(
+        "jobs_by_lane",
+        text("hashtext(queue)"),
+        *("tenant_hash", "principal_hash", "due_at"),
+        postgresql_where=text("status = 'pending'"),
+    ),
+    Index("jobs_waiting", "waiting_for", "seq", postgresql_where=text("waiting_for IS NOT NULL")),
+    Index("jobs_serialized", "serial", postgresql_where=text("serial IS NOT NULL")),
+    Index("jobs_in_the_way", text(STATED_DIGEST), text(OF_REQUEST), postgresql_where=text(IN_THE_WAY)),
 )
 
 # The calls of one response in their order, each as "reference fingerprint tool".
@@ -135,11 +160,11 @@ turns = Table("turns", metadata, Column("id", Key, primary_key=True), _required(
 intents = Table(
     "intents",
     metadata,
-    Column("hash", Key, primary_key=True),
+    Column("hash", Uuid, primary_key=True),
     _required("ref", Key),
 )
 
-# The request that equal calls with no key share: see `recent`.
+# The request that equal calls with no key share: see `keyless_requests`.
 keyless = Table("keyless", metadata, Column("hash", Key, primary_key=True), _required("request_id", Key))
 
 # Append-only: a trigger refuses UPDATE, DELETE and TRUNCATE.

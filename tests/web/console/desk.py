@@ -113,14 +113,21 @@ def fill(app, calls, *, status="'succeeded'", tenant="NULL", seconds=3000, gap=1
     """Adds calls spread evenly over the last `seconds`. `status` and `tenant` are SQL over the call's number, n."""
     with app.engine.database.connect() as connection:
         connection.execute(f"""
+            WITH made AS (
+                SELECT n, 'op_' || md5(n::text) AS ref, ({status})::executor.status AS s,
+                    now() - {seconds} * (1 - n::float8 / {calls}) * interval '1s' AS t
+                FROM generate_series(1, {calls}) n),
+            live AS (
+                INSERT INTO executor.jobs (
+                    ref, seq, tenant_hash, principal_hash, tool, status, version, queue, raw, due_at, ready_at)
+                SELECT ref, n * {gap}, 0, 0, 'echo', s, 1, 'executor', '', now() + interval '1 day', t
+                FROM made WHERE s < 'running' OR s = 'unknown')
             INSERT INTO executor.calls (
                 ref, seq, tenant, principal, request_id, call_id, wire, tool, fingerprint, context_digest, arguments,
-                status, stamp, queue, answer, code, raw, due_at, ready_at, created_at, started_at, finished_at)
+                status, failure, version, answer, code, created_at, started_at, finished_at)
             OVERRIDING SYSTEM VALUE
-            SELECT 'op_' || md5(n::text), n * {gap}, {tenant}, 'bot', 'req-' || n, 'call', 'chat', 'echo', '', '',
-                '{{}}', s, 1, 'executor', '{{"error": {{"code": "x", "message": "x"}}}}',
-                CASE WHEN s > 'succeeded' THEN 'x' END, CASE WHEN s < 'running' THEN '' END,
-                CASE WHEN s < 'running' THEN now() + interval '1 day' END,
-                t, t, t + interval '5 ms', t + interval '5 ms' + (n % 100 + 1) * interval '1 ms'
-            FROM generate_series(1, {calls}) n, LATERAL (SELECT ({status})::executor.status AS s,
-                now() - {seconds} * (1 - n::float8 / {calls}) * interval '1s' AS t) made""")
+            SELECT ref, n * {gap}, {tenant}, 'bot', 'req-' || n, 'call', 'chat', 'echo', md5('')::uuid, md5('')::uuid,
+                '{{}}', CASE WHEN s > 'running' THEN s END, CASE WHEN s > 'succeeded' THEN s END, 1,
+                '{{"error": {{"code": "x", "message": "x"}}}}', CASE WHEN s > 'succeeded' THEN 'x' END,
+                t, t + interval '5 ms', t + interval '5 ms' + (n % 100 + 1) * interval '1 ms'
+            FROM made""")

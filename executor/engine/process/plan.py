@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 from executor import keys
 from executor.calls import Effect, JsonObject
-from executor.engine.claim.markers import refuse_markers
+from executor.engine.process.markers import refuse_markers
 from executor.engine.process.policy_cache import PolicySnapshot
-from executor.engine.requests import Request
 from executor.ledger.calls.records import Record
 from executor.ledger.calls.transitions import new_version
 from executor.policy import Facts, Verdict
@@ -40,10 +39,10 @@ class Plan:
     digests: set[str]  # of its arguments; an equal call shares one
     intents: dict[str, Intent]  # by hash
     serial: str | None
-    version: int = field(default_factory=new_version)
+    version: int = field(default_factory=new_version)  # that the call gets when this plan is decided
 
     @property
-    def gated(self) -> bool:
+    def has_limits(self) -> bool:
         """Whether its claim depends on what other calls are doing, beyond the intents that it takes."""
         if self.serial or self.tool.max_concurrency or self.verdict.budgets:
             return True
@@ -51,19 +50,18 @@ class Plan:
 
 
 def make_plan(
-    asker: Request | Record,
+    record: Record,
     tool: Tool[Any, Any],
     proposed: JsonObject,
     context: JsonObject,
-    edition: PolicySnapshot,
+    snapshot: PolicySnapshot,
     settings: Settings,
 ) -> Plan:
     """Raises `InvalidArguments` or `MissingContext`."""
-    defaults = asker.defaults if isinstance(asker, Record) else None
-    arguments = tool.validate(proposed, defaults)
+    arguments = tool.validate(proposed, record.defaults)
     if tool.effect is not Effect.READ and not tool.allow_redacted:
         refuse_markers(proposed)
-    verdict = edition.policy.decide(Facts(asker.principal, asker.tenant, tool.name, arguments.values, context))
+    verdict = snapshot.policy.decide(Facts(record.principal, record.tenant, tool.name, arguments.values, context))
     # With no defaults, all of them, and those that were spelled out: so a deploy that adds, drops or changes a
     # default cannot hide an earlier equal call.
     whole = explicit = keys.digest(arguments.values)
@@ -76,20 +74,20 @@ def make_plan(
     serial = None
     if tool.effect is not Effect.READ and not tool.repeatable:
         for digest in digests:
-            intents[keys.intent(asker.tenant, asker.principal, asker.request_id, tool.name, digest)] = _FOR_GOOD
-            if window := asker.intent_window:
-                intents[keys.intent(asker.tenant, asker.principal, None, tool.name, digest)] = Intent(False, window)
+            intents[keys.intent(record.tenant, record.principal, record.request_id, tool.name, digest)] = _FOR_GOOD
+            if window := record.intent_window:
+                intents[keys.intent(record.tenant, record.principal, None, tool.name, digest)] = Intent(False, window)
     if tool.once_per:
-        scope = _scope(tool.once_per, asker, arguments, context)
-        intents[keys.once_per(asker.tenant, tool.name, scope)] = Intent(True, tool.within)
+        scope = _scope(tool.once_per, record, arguments, context)
+        intents[keys.once_per(record.tenant, tool.name, scope)] = Intent(True, tool.within)
         # A deploy may have added a name that has a default, so look for a holder from before it.
         shorter = {name: scope[name] for name in scope if name in arguments.explicit or name not in arguments.values}
         if shorter and shorter != scope:
-            intents[keys.once_per(asker.tenant, tool.name, shorter)] = Intent(True, tool.within, taken=False)
+            intents[keys.once_per(record.tenant, tool.name, shorter)] = Intent(True, tool.within, taken=False)
     if tool.serialize_by:
-        serial = keys.serial(asker.tenant, _scope(tool.serialize_by, asker, arguments, context))
+        serial = keys.serial(record.tenant, _scope(tool.serialize_by, record, arguments, context))
     terms = {
-        "defaults": None if defaults else tool.defaults(arguments),
+        "defaults": None if record.defaults else tool.defaults(arguments),
         "effect": tool.effect.value,
         "max_attempts": tool.attempts or settings.max_attempts,
         "key_ttl": tool.key_ttl if tool.effect is Effect.IDEMPOTENT else None,
@@ -97,7 +95,7 @@ def make_plan(
         "explicit_digest": None if explicit == whole else explicit,
         "rule_id": verdict.rule and verdict.rule.id,
     }
-    return Plan(tool, arguments, context, verdict, edition.version, terms, digests, intents, serial)
+    return Plan(tool, arguments, context, verdict, snapshot.version, terms, digests, intents, serial)
 
 
 def context_value(context: JsonObject | None, name: str) -> Any:
@@ -108,11 +106,11 @@ def context_value(context: JsonObject | None, name: str) -> Any:
     return value
 
 
-def _scope(names: tuple[str, ...], asker: Request | Record, arguments: Arguments, context: JsonObject) -> JsonObject:
+def _scope(names: tuple[str, ...], record: Record, arguments: Arguments, context: JsonObject) -> JsonObject:
     values = {}
     for name in names:
         if name in ("principal", "request_id"):
-            values[name] = getattr(asker, name)
+            values[name] = getattr(record, name)
         elif name.startswith("context.") and name not in arguments.values:
             values[name] = context_value(context, name)
             if values[name] is None:

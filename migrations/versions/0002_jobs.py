@@ -1,0 +1,109 @@
+"""Move the state of live calls to `jobs`, and keep hashes in 16 bytes. `calls` and `intents` are rewritten once."""
+
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+_JOBS = """
+CREATE TABLE executor.jobs (
+    ref text COLLATE "C" PRIMARY KEY,
+    seq bigint NOT NULL,
+    tenant_hash integer NOT NULL,
+    principal_hash integer NOT NULL,
+    tool text COLLATE "C" NOT NULL,
+    status executor.status NOT NULL,
+    version bigint NOT NULL,
+    attempts integer NOT NULL DEFAULT 0,
+    approved boolean NOT NULL DEFAULT false,
+    effect executor.effect,
+    arguments_digest uuid,
+    explicit_digest uuid,
+    intents uuid[],
+    measures text,
+    rule_id bigint,
+    related text COLLATE "C",
+    started_at timestamptz,
+    raw text,
+    defaults text,
+    intent_window double precision,
+    trace text,
+    token bigint,
+    queue text COLLATE "C" NOT NULL,
+    due_at timestamptz,
+    ready_at timestamptz NOT NULL,
+    reserved_until timestamptz,
+    waiting_for text COLLATE "C",
+    crashes integer NOT NULL DEFAULT 0,
+    checks integer NOT NULL DEFAULT 0,
+    doubt boolean NOT NULL DEFAULT false,
+    max_attempts integer,
+    key_ttl double precision,
+    keep_raw boolean,
+    serial text COLLATE "C",
+    CONSTRAINT jobs_fit_their_status CHECK (
+        CASE WHEN status = 'running' THEN due_at IS NOT NULL AND token = version
+            WHEN status < 'running' THEN due_at IS NOT NULL AND raw IS NOT NULL
+            ELSE status = 'unknown' END IS TRUE))
+WITH (fillfactor = 50, autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
+DO $$ BEGIN
+    ALTER TABLE executor.jobs ALTER raw SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN NULL;  -- a server built without it uses its slower default
+END $$;
+
+LOCK executor.calls;
+INSERT INTO executor.jobs
+SELECT ref, seq, hashtext(coalesce(tenant, '')), hashtext(principal), tool, status, stamp, attempts, approved, effect,
+    arguments_digest::uuid, explicit_digest::uuid, intents::uuid[], measures, rule_id, related, started_at, raw,
+    defaults, intent_window, trace, token, queue, due_at, ready_at, NULL, waiting_for, crashes, checks, doubt,
+    max_attempts, key_ttl, keep_raw, serial
+FROM executor.calls WHERE status <= 'running' OR status = 'unknown';
+
+CREATE INDEX jobs_due ON executor.jobs (status, queue, due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX jobs_by_lane ON executor.jobs (hashtext(queue), tenant_hash, principal_hash, due_at)
+    WHERE status = 'pending';
+CREATE INDEX jobs_waiting ON executor.jobs (waiting_for, seq) WHERE waiting_for IS NOT NULL;
+CREATE INDEX jobs_serialized ON executor.jobs (serial) WHERE serial IS NOT NULL;
+CREATE INDEX jobs_in_the_way ON executor.jobs (coalesce(explicit_digest, arguments_digest), left(ref, 11))
+    WHERE status IN ('awaiting_approval', 'unknown') OR approved;
+"""
+
+_CALLS = """
+DROP INDEX executor.calls_by_status;
+ALTER TABLE executor.calls RENAME stamp TO version;
+ALTER TABLE executor.calls
+    DROP CONSTRAINT calls_fit_their_status,
+    DROP raw, DROP defaults, DROP intent_window, DROP trace, DROP token, DROP queue, DROP due_at, DROP ready_at,
+    DROP waiting_for, DROP crashes, DROP checks, DROP doubt, DROP max_attempts, DROP key_ttl, DROP keep_raw,
+    DROP serial,
+    ALTER status DROP NOT NULL,
+    ADD failure executor.status,
+    ADD denied_digest uuid,
+    SET (fillfactor = 90);
+ALTER TABLE executor.calls
+    ALTER fingerprint TYPE uuid USING fingerprint::uuid,
+    ALTER context_digest TYPE uuid USING context_digest::uuid,
+    ALTER arguments_digest TYPE uuid USING arguments_digest::uuid,
+    ALTER explicit_digest TYPE uuid USING explicit_digest::uuid,
+    ALTER intents TYPE uuid[] USING intents::uuid[],
+    ALTER status TYPE executor.status USING CASE WHEN status > 'running' THEN status END,
+    ALTER failure TYPE executor.status USING CASE WHEN status > 'succeeded' THEN status END,
+    ALTER denied_digest TYPE uuid USING CASE WHEN status = 'denied' AND code = 'denied_by_person'
+        THEN coalesce(explicit_digest, arguments_digest)::uuid END,
+    ADD CONSTRAINT calls_end_with_an_answer CHECK (status IS NULL OR (status > 'running' AND answer IS NOT NULL));
+CREATE INDEX calls_by_failure ON executor.calls (failure, seq) WHERE failure IS NOT NULL;
+CREATE INDEX calls_denied ON executor.calls (denied_digest, left(ref, 11)) WHERE denied_digest IS NOT NULL;
+
+ALTER TABLE executor.intents ALTER hash TYPE uuid USING hash::uuid;
+"""
+
+
+def upgrade() -> None:
+    connection = op.get_bind()
+    connection.exec_driver_sql(_JOBS + _CALLS)
+    if connection.exec_driver_sql("SELECT 1 FROM executor.calls LIMIT 1").first():
+        connection.exec_driver_sql("ANALYZE executor.calls, executor.jobs, executor.intents")
+
+
+def downgrade() -> None:
+    raise RuntimeError("There is no way back: an older release would not see the calls in `jobs`.")
