@@ -34,6 +34,12 @@ class Executor(Client):
 
         return declare
 
+    def attach(self, celery_app: Any) -> None:
+        """Add our tasks to a Celery application. Its workers on the queue `executor` then run and recover calls."""
+        from executor.broker.attach import attach
+
+        attach(self, celery_app)
+
     def execute(self, response: Any, *, timeout: float | None = None, **options: Unpack[RequestOptions]) -> Turn:
         """Run a response's calls in this process, and return when each has ended or waits for a person."""
         return Turn(self._current_engine, block(turns.execute(self.engine, Caller(), response, options, timeout)))

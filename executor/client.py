@@ -39,6 +39,8 @@ class Page(NamedTuple, Generic[T]):
 class Client:
     """Keywords are settings, and beat `EXECUTOR_*` variables. Safe to share between threads, and across a fork."""
 
+    attached: Any = None  # the Celery application of `Executor.attach`, whose broker then carries the wake messages
+
     def __init__(self, **settings: Any) -> None:
         self._overrides = {name: value for name, value in settings.items() if value is not None}
         self.settings: Settings = load_settings(**self._overrides)
@@ -232,7 +234,7 @@ class Client:
                 if settings.log_level:
                     logs.set_level(settings.log_level)
                 database = wiring.open_database(settings, on_start=_close_all_at_exit)
-                self._publisher = Publisher(settings.broker_url, lambda: database.url)
+                self._publisher = Publisher(settings.broker_url, lambda: database.url, self.attached)
                 self._engine = Engine(settings, database, self._tools, self._publisher.publish)
                 # The listener's and the publisher's threads would keep a forgotten client's connections open for good.
                 self._forgotten = weakref.finalize(self, _let_go, self._engine, self._publisher, os.getpid())

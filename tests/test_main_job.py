@@ -139,6 +139,8 @@ def outside_producer(database_url, broker_url):
         producer.conf.broker_transport_options["init_extension"] = False
     elif broker_url.startswith("amqp"):
         producer.conf.update(task_default_queue="executor", task_default_queue_type="quorum")
+        # A pooled connection outlives its test, and would not declare again the queue that a fixture has deleted.
+        producer.conf.update(broker_pool_limit=0, broker_transport_options={"confirm_publish": True})
     return producer
 
 

@@ -3,9 +3,8 @@
 Importing this package imports neither Celery nor any broker's client.
 """
 
-from executor.broker.address import broker_kind
+from executor.broker.address import REJECTED_QUEUE, broker_kind
 from executor.broker.consumer import Consumer
-from executor.broker.protocol import REJECTED_QUEUE
 from executor.broker.publisher import Publisher
 from executor.calls import DEFAULT_QUEUE
 

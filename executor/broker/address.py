@@ -5,30 +5,28 @@ from urllib.parse import urlsplit
 
 from executor.errors import BrokerUnavailable, ConfigurationError, ExecutorError
 
+REJECTED_QUEUE = "executor_rejected"
+
 Kind = Literal["pgmq", "redis", "rabbitmq"]
 
-_KINDS: dict[str, Kind] = {
-    "redis": "redis",
-    "rediss": "redis",
-    "amqp": "rabbitmq",
-    "amqps": "rabbitmq",
-    "pyamqp": "rabbitmq",
-}
+_KINDS: dict[str, Kind] = {"redis": "redis", "rediss": "redis"}
+_KINDS |= {"amqp": "rabbitmq", "amqps": "rabbitmq", "pyamqp": "rabbitmq"}
 _LOSES = "hands a message over for good as it is read, so a killed worker would lose it"
 _REFUSALS = {
     **dict.fromkeys(("sqla", "sqlalchemy", "db", "filesystem", "memory"), _LOSES),
     **dict.fromkeys(("pgmq", "postgres", "postgresql"), "is not needed: PGMQ runs in the ledger's own database"),
 }
-# Drivers quote pieces of the URL in their errors, so we only ever match their text, and never repeat it.
+# Drivers quote pieces of the URL in their errors, so only a class is read. By name, since few drivers are imported.
 _CAUSES = {
-    "the user name or password was refused": ("password", "access_refused", "authentication", "noauth"),
-    "the virtual host is missing or closed to this user": ("not_allowed",),
-    "the TLS connection failed": ("ssl", "certificate"),
-    "the connection was refused": ("refused", "no such file"),
-    "the host name is unknown": ("resolve", "name or service", "name resolution", "nodename"),
-    "it did not answer in time": ("timeout", "timed out"),
-    "permission was denied": ("permission",),
-    "the database or role does not exist": ("does not exist",),
+    "the user name or password was refused": {"redis.AuthenticationError", "amqp.AccessRefused"},
+    "the virtual host is missing or closed to this user": {"amqp.NotAllowed"},
+    "permission was denied": {"redis.NoPermissionError", "psycopg.InsufficientPrivilege", "builtins.PermissionError"},
+    "it is a Redis Cluster, which is not supported": {"redis.ClusterCrossSlotError", "redis.AskError"},
+    "the TLS connection failed": {"ssl.SSLError"},
+    "the connection was refused": {"builtins.ConnectionRefusedError"},
+    "the host name is unknown": {"socket.gaierror"},
+    "it did not answer in time": {"builtins.TimeoutError", "redis.TimeoutError", "psycopg.ConnectionTimeout"},
+    "the connection to PostgreSQL failed": {"psycopg.OperationalError"},  # libpq gives no code for a failure to connect
 }
 
 
@@ -56,16 +54,20 @@ def broker_kind(url: str | None) -> Kind:
     return _KINDS[scheme]
 
 
-def explain(error: Exception, url: str | None) -> ExecutorError:
+def explain(error: Exception, url: str | None, *, attached: bool = False) -> ExecutorError:
     """Turn a driver's error into one of ours."""
     if isinstance(error, ExecutorError):
         return error
-    text = f"{type(error).__name__} {error}".lower()
-    cause = next((cause for cause, signs in _CAUSES.items() if any(sign in text for sign in signs)), None)
-    if url:
+    classes: set[str] = set()
+    link: BaseException | None = error
+    while link:  # drivers wrap the error that tells
+        classes |= {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(link).__mro__}
+        link = link.__context__
+    cause = next((cause for cause, signs in _CAUSES.items() if signs & classes), type(error).__name__)
+    if attached:
+        broker, setting = "The attached Celery application's broker", "its broker_url"
+    elif url:
         broker, setting = f"The broker at {urlsplit(url).netloc.rpartition('@')[2]}", "EXECUTOR_BROKER_URL"
     else:
         broker, setting = "PGMQ in the ledger's database", "EXECUTOR_DATABASE_URL"
-    return BrokerUnavailable(
-        f"{broker} cannot be used: {cause or type(error).__name__}. Check that it is running, and check {setting}."
-    )
+    return BrokerUnavailable(f"{broker} cannot be used: {cause}. Check that it is running, and check {setting}.")

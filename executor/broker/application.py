@@ -1,19 +1,20 @@
-"""Our Celery application, which keeps clear of any other in the same process or environment."""
+"""Our Celery application, which keeps clear of any other, and how to send on its broker or a team's."""
 
 import importlib.metadata
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import kombu
+from amqp.exceptions import NotFound
 from celery import Celery
-from celery.backends.base import DisabledBackend
 from celery.loaders.base import BaseLoader
 
 from executor.broker import leased
 from executor.broker.address import broker_kind
-from executor.broker.protocol import WAKE
 
+WAKE = "executor.wake"
 # What a first connection or send would import, at a moment when nothing holds a fork back.
 _IMPORTED_LATE = ("email.parser", "encodings.idna", "hashlib")
 
@@ -24,24 +25,17 @@ class _Loader(BaseLoader):  # type: ignore[misc]
 
 
 class Application(Celery):  # type: ignore[misc]
+    backend_cls = "disabled"  # results are in the ledger, whatever CELERY_RESULT_BACKEND says
+
     def __init__(self, broker_url: str | None, database_url: Callable[[], str], queues: Sequence[str] = ()) -> None:
         super().__init__("executor", loader=_Loader, set_as_current=False, fixups=[])
         self._make_connection = _connector(broker_url, database_url)
-        self.conf.update(
-            # Our channels make the queues. Celery reads the type only to choose a prefetch that quorum queues accept.
-            task_queues=[
-                kombu.Queue(queue, no_declare=True, queue_arguments={"x-queue-type": "quorum"}) for queue in queues
-            ],
-            worker_enable_remote_control=False,
-        )
-        self.amqp, self.events.Dispatcher, self.tasks  # noqa: B018 - each imports more of Celery on first use
+        declared = [kombu.Queue(queue, routing_key=queue, no_declare=True) for queue in queues]  # see `ensure_queue`
+        self.conf.update(task_queues=declared, worker_enable_remote_control=False)
+        self.amqp, self.backend, self.events.Dispatcher, self.tasks  # noqa: B018 - each imports more on first use
         for module in _IMPORTED_LATE:
             importlib.import_module(module)
         importlib.metadata.version("celery")  # the Redis client reads its own version, which imports a parser
-
-    def _get_backend(self) -> Any:
-        """Results are in the ledger. Celery's own would obey CELERY_RESULT_BACKEND."""
-        return DisabledBackend(self)
 
     def connection_for_read(self, url: None = None, heartbeat: int = 0, **options: Any) -> Any:
         """Celery's own would prefer CELERY_BROKER_URL to our setting."""
@@ -49,52 +43,53 @@ class Application(Celery):  # type: ignore[misc]
 
     connection_for_write = connection_for_read
 
-    def open_connection(self, heartbeat: int = 0) -> Any:
-        """Connect, trying once."""
-        connection = self.connection_for_read(heartbeat=heartbeat)
-        try:
-            connection.ensure_connection(max_retries=0, reraise_as_library_errors=False)
-        except BaseException:
-            discard(connection)
-            raise
-        return connection
+    def send_wake(self, connection: Any, queue: str, urgent: bool) -> None:
+        options = {"declare": [], "retry": False, "ignore_result": True, "confirm_timeout": 10}
+        self.send_task(WAKE, connection=connection, queue=kombu.Queue(queue), headers={"urgent": urgent}, **options)
 
-    def send_wake(self, connection: Any, queue: str) -> None:
-        self.send_task(
-            WAKE,
-            producer=kombu.Producer(connection.default_channel, auto_declare=False),
-            queue=kombu.Queue(queue),
-            declare=[],
-            retry=False,
-            ignore_result=True,
-            confirm_timeout=10,
-        )
+
+def open_connection(app: Celery, heartbeat: int = 0) -> Any:
+    """Connect, trying each of the application's addresses once."""
+    connection = app.connection_for_write(heartbeat=heartbeat, transport_options={"confirm_publish": True})
+    others = max(len(connection.alt) - 1, 0)
+    try:
+        return connection.ensure_connection(max_retries=others, interval_start=0, reraise_as_library_errors=False)
+    except BaseException:
+        discard(connection)
+        raise
+
+
+def ensure_queue(app: Celery, connection: Any, name: str) -> None:
+    """RabbitMQ refuses a second, different declaration. So keep a queue that exists, or make it as its worker would."""
+    if connection.transport.driver_type != "amqp":
+        connection.default_channel.queue_declare(name)
+        return
+    with connection.channel() as probe, suppress(NotFound):  # a failed look closes its channel
+        probe.queue_declare(name, passive=True)
+        return
+    quorum = kombu.Queue(name, queue_arguments={"x-queue-type": "quorum"})
+    queue = quorum if isinstance(app, Application) else app.amqp.Queues(app.conf.task_queues, create_missing=True)[name]
+    queue(connection.default_channel).declare()
 
 
 def discard(connection: Any) -> None:
     """Close a connection that may be broken, without waiting for the other side."""
-    if isinstance(connection.transport, leased.Transport):
-        connection.transport.close_connection(connection)
-    else:
+    with suppress(Exception):
+        if isinstance(connection.transport, leased.Transport):
+            connection.transport.close_store()
         connection.collect()
 
 
 def _connector(broker_url: str | None, database_url: Callable[[], str]) -> Callable[[int], Any]:
     """Import only the client that this broker needs."""
-    kind = broker_kind(broker_url)
-    open_store: Callable[[], leased.Store]
     if not broker_url:
         from executor.broker.pgmq import PgmqStore
 
-        def open_store() -> leased.Store:
-            return PgmqStore(database_url())
-
-    elif kind == "redis":
+        return lambda heartbeat: leased.connection(lambda: PgmqStore(database_url()))
+    if broker_kind(broker_url) == "redis":
         from executor.broker.redis import RedisStore
 
-        open_store = partial(RedisStore, broker_url)
-    else:
-        from executor.broker import rabbitmq
+        return lambda heartbeat: leased.connection(lambda: RedisStore(broker_url))
+    from executor.broker import rabbitmq
 
-        return partial(rabbitmq.connection, broker_url)
-    return lambda heartbeat: kombu.Connection(transport=leased.Transport, transport_options={"open_store": open_store})
+    return partial(rabbitmq.connection, broker_url)

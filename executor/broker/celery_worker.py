@@ -1,122 +1,110 @@
-"""Celery's worker with its threads pool, and our own handling of connections and messages."""
+"""A Celery worker that shares its process: it outlasts any outage, logs no payload, and changes nothing global."""
 
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
+from celery.bootsteps import RUN
 from celery.concurrency.thread import TaskPool
+from celery.exceptions import WorkerShutdown
 from celery.worker import WorkController
 from celery.worker.consumer import Consumer
 
-from executor.broker.address import explain
-from executor.broker.application import Application, discard
-from executor.broker.inbox import BUSY_POLL_SECONDS, Inbox
+from executor.broker.address import REJECTED_QUEUE, explain
+from executor.broker.application import WAKE, Application, discard, ensure_queue, open_connection
+from executor.broker.tasks import EXECUTE, move
 from executor.telemetry.logs import log
 
 THREADS = 4
-PREFETCH_EACH = 4
 HEARTBEAT_SECONDS = 10  # RabbitMQ takes back a frozen worker's messages after two or three of these
 LONGEST_RECONNECT_PAUSE = 2.0
-DRAIN_SECONDS = 1.0
-
-
-class Wiring(NamedTuple):
-    broker_url: str | None
-    queues: Sequence[str]
-    on_wake: Callable[[], None]
-    on_execute: Callable[[dict[str, Any]], None]
-    stopping: threading.Event
 
 
 class _Pool(TaskPool):  # type: ignore[misc]
     task_join_will_block = False  # or tools in this process could not wait for Celery tasks of their own
 
+    def on_start(self) -> None:
+        """Celery looks a task up in the current application. Ours is current on these threads alone."""
+        self.executor = ThreadPoolExecutor(self.limit, "executor-task", initializer=self.app.set_current)
+
 
 class _Consumer(Consumer):  # type: ignore[misc]
-    """Only this thread touches the connection, which is not safe to share."""
+    call_soon_ack = Consumer.call_soon  # not on the pool's threads: a connection is not safe to share
 
-    class Blueprint(Consumer.Blueprint):  # type: ignore[misc]
-        default_steps = (
-            "celery.worker.consumer.connection:Connection",
-            "celery.worker.consumer.tasks:Tasks",
-            "celery.worker.consumer.consumer:Evloop",
-        )
-
-    wiring: Wiring
-    _inbox: Inbox
-    _failures = 0
-
-    def start(self) -> None:
-        """Reconnect after any error. Celery's own loop gives up on some, and cannot be stopped while it waits."""
-        while not self.wiring.stopping.is_set():
-            try:
-                self.blueprint.start(self)
-            except Exception as error:
-                if not self._failures and not self.wiring.stopping.is_set():
-                    log().warning("broker_away", reason=explain(error, self.wiring.broker_url).message)
-                self._failures += 1
-                self._disconnect()
-                self.wiring.stopping.wait(min(0.1 * self._failures, LONGEST_RECONNECT_PAUSE))
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.connection_errors = (Exception,)  # Celery gives up on any other
+        self._broker_url, self._stopping = (options["worker_options"][key] for key in ("broker_url", "stopping"))
+        self._failures = self._polls = 0
 
     def connect(self) -> Any:
-        self.connection = self.app.open_connection(HEARTBEAT_SECONDS)
-        for queue in self.wiring.queues:
-            self.connection.default_channel.ensure_queue(queue)
+        for name in self.app.tasks.keys() - {WAKE, EXECUTE}:  # shared tasks add themselves to every application
+            self.app.tasks.unregister(name)
+        self.connection = open_connection(self.app, HEARTBEAT_SECONDS)
+        for queue in self.app.conf.task_queues:
+            ensure_queue(self.app, self.connection, queue.name)
         return self.connection
 
-    def update_strategies(self) -> None:
-        """The inbox dispatches tasks: Celery's strategies log arguments, and discard what they cannot read."""
+    def on_connection_error_after_connected(self, error: Exception) -> None:
+        """Celery's own logs the driver's words, which may quote a password."""
+        if not self._failures and not self._stopping.is_set():
+            log().warning("broker_away", reason=explain(error, self._broker_url).message)
+        self._failures, self._polls = self._failures + 1, 0
+        discard(self.connection)
+        self.connection = self.task_consumer = None
+        if self._stopping.wait(min(0.1 * self._failures, LONGEST_RECONNECT_PAUSE)):
+            raise WorkerShutdown
+
+    on_connection_error_before_connected = on_connection_error_after_connected
+
+    def perform_pending_operations(self) -> None:
+        """Celery calls this before each poll."""
+        super().perform_pending_operations()
+        self._polls += 1
+        if self._failures and self._polls > 1:
+            self._failures = 0
+            log().info("broker_back")
+        if self._stopping.is_set() and self.blueprint.state == RUN:
+            raise WorkerShutdown
+
+    def create_task_handler(self) -> Callable[[Any], None]:
+        handle = super().create_task_handler()
+
+        def receive(message: Any) -> None:
+            if message.headers.get("task") != WAKE or message.headers.get("urgent"):  # other wakes come spaced out
+                self.connection.transport.busy_at = time.monotonic()
+            try:
+                handle(message)
+            except (TypeError, RecursionError):  # a task's name that is not text would come back for ever
+                self.on_unknown_task(None, message)
+
+        return receive
+
+    def on_unknown_task(self, body: Any, message: Any, error: Exception | None = None) -> None:
+        """Celery's own logs the message and drops it."""
+        move(self, self.connection, message, REJECTED_QUEUE, f"it is not a task named {EXECUTE}")
+
+    on_unknown_message = on_unknown_task
 
     def on_decode_error(self, message: Any, error: Exception) -> None:
-        self._inbox.set_aside(message, "its body cannot be unpacked")
-
-    def loop(self, _: Any, connection: Any, consumer: Any, *unused: Any) -> None:
-        channel = connection.default_channel
-        inbox = self._inbox = Inbox(self.pool, self.wiring.on_wake, self.wiring.on_execute)
-        consumer.on_message = inbox.receive
-        consumer.consume()
-        try:
-            while not self.wiring.stopping.is_set():
-                inbox.settle()
-                channel.keep_alive()
-                with suppress(TimeoutError):
-                    connection.drain_events(timeout=BUSY_POLL_SECONDS if self._failures else inbox.patience())
-                if self._failures:
-                    self._failures = 0
-                    log().info("broker_back")
-        finally:
-            inbox.close()
-        deadline = time.monotonic() + DRAIN_SECONDS
-        while inbox.running and time.monotonic() < deadline:
-            time.sleep(0.005)
-            inbox.settle()
-        channel.give_back()
-        connection.release()
-
-    def _disconnect(self) -> None:
-        connection, self.connection = self.connection, None
-        if connection is not None:
-            with suppress(Exception):
-                discard(connection)
+        move(self, self.connection, message, REJECTED_QUEUE, "its body cannot be read")
 
 
-def run_worker(app: Application, wiring: Wiring) -> None:
-    """Work until `wiring.stopping` is set. Unlike `celery worker`, this leaves signals and logging alone."""
-    worker = WorkController(
-        app=app,
-        pool_cls=_Pool,
-        consumer_cls=_Consumer,
-        concurrency=THREADS,
-        prefetch_multiplier=PREFETCH_EACH,
-        use_eventloop=False,
-        without_mingle=True,
-        without_gossip=True,
-        without_heartbeat=True,
-    )
-    worker.consumer.wiring = wiring
-    try:
-        worker.start()
-    finally:
-        worker.pool.executor.shutdown(wait=False, cancel_futures=True)
+class _Worker(WorkController):  # type: ignore[misc]
+    def stop(self, **options: Any) -> None:
+        """Celery's own sets a timeout for every new socket in the process meanwhile, a tool's too."""
+        self.blueprint.stop(self)
+
+    terminate = stop
+
+
+def run_worker(app: Application, broker_url: str | None, stopping: threading.Event) -> None:
+    """Work until `stopping` is set. Unlike `celery worker`, this leaves signals and logging alone."""
+    alone = {"without_mingle": True, "without_gossip": True, "without_heartbeat": True}
+    parts = {"pool_cls": _Pool, "consumer_cls": _Consumer, "concurrency": THREADS, "use_eventloop": False}
+    while True:
+        _Worker(app=app, broker_url=broker_url, stopping=stopping, **parts, **alone).start()
+        if stopping.wait(LONGEST_RECONNECT_PAUSE):  # or else it ran out of file descriptors
+            return

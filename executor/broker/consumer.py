@@ -9,11 +9,8 @@ from executor.broker.address import broker_kind
 STOP_SECONDS = 2.0
 
 
-class Consumer:
-    """Passes the queues' messages to two callbacks, through any outage of the broker.
-
-    `on_wake` must not block. `on_execute` runs on a few threads, and may see the same message more than once.
-    """
+class Consumer(threading.Thread):
+    """Runs our tasks through any outage of the broker. `on_execute` may see the same message more than once."""
 
     def __init__(
         self,
@@ -25,26 +22,18 @@ class Consumer:
         on_execute: Callable[[dict[str, Any]], None],
     ) -> None:
         broker_kind(broker_url)
-        self._broker_url = broker_url
-        self._database_url = database_url
-        self._queues = list(dict.fromkeys(queues))
-        self._on_wake = on_wake
-        self._on_execute = on_execute
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="executor-consumer", daemon=True)
 
-    def start(self) -> None:
-        self._thread.start()
+        def consume() -> None:  # Celery is imported here, while the engine starts
+            from executor.broker import application, celery_worker, tasks
+
+            app = application.Application(broker_url, lambda: database_url, queues)
+            tasks.register(app, on_wake, on_execute)
+            celery_worker.run_worker(app, broker_url, self._stopping)
+
+        super().__init__(target=consume, name="executor-consumer", daemon=True)
 
     def stop(self) -> None:
         """Take no more messages. Those that do not finish within a moment go back to their queue."""
         self._stopping.set()
-        if self._thread.is_alive():
-            self._thread.join(STOP_SECONDS)
-
-    def _run(self) -> None:
-        from executor.broker.application import Application
-        from executor.broker.celery_worker import Wiring, run_worker
-
-        app = Application(self._broker_url, lambda: self._database_url, self._queues)
-        run_worker(app, Wiring(self._broker_url, self._queues, self._on_wake, self._on_execute, self._stopping))
+        self.join(STOP_SECONDS)

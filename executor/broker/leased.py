@@ -6,11 +6,15 @@ They read and write the same queues and envelopes as kombu's own, so any Celery 
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 from uuid import uuid4
 
+import kombu
 from kombu.transport import virtual
+
+from executor.broker.polling import Pace
 
 LEASE_SECONDS = 10  # how long a killed worker's message stays away; a live worker renews its leases
 
@@ -42,64 +46,59 @@ class Store(ABC):
     def delete(self, lease: Lease) -> None: ...
 
     @abstractmethod
-    def set_aside(self, lease: Lease) -> None:
-        """Move the message, as it came, to the queue of rejected ones."""
+    def move(self, lease: Lease, queue: str) -> None:
+        """Put the message, as it came, at the back of a queue."""
 
     @abstractmethod
     def close(self) -> None: ...
 
 
 class Channel(virtual.Channel):  # type: ignore[misc]
-    do_restore = False  # kombu would publish copies, and dump them to a file if that failed
-
     def __init__(self, connection: Any, **options: Any) -> None:
         super().__init__(connection, **options)
         self._store: Store = connection.store
         self._leases: dict[str, Lease] = {}
+        self._callbacks: dict[str, Callable[[Any], None]] = {}
         self._renewed = time.monotonic()
 
-    def ensure_queue(self, queue: str) -> None:
-        self._store.create(queue)
-
     def receive(self) -> bool:
-        """Deliver what there is room for, and say whether there was anything."""
-        room = self.qos.prefetch_count - len(self._leases)
-        leases = self._store.take(self._active_queues, room, LEASE_SECONDS) if room > 0 else []
-        for lease in leases:
-            # A tag of our own: the sender's may be missing or repeated.
-            tag = uuid4().hex
-            self._leases[tag] = lease
-            self.connection._deliver(self._open(lease, tag), lease.queue)
-        return bool(leases)
-
-    def keep_alive(self) -> None:
+        """Renew our leases, deliver what there is room for, and say whether there was anything."""
         if time.monotonic() - self._renewed > LEASE_SECONDS / 3:
             self._renewed = time.monotonic()
             self._store.extend(list(self._leases.values()), LEASE_SECONDS)
+        room = self.qos.prefetch_count - len(self._leases)
+        leases = self._store.take(list(self._callbacks), room, LEASE_SECONDS) if room > 0 else []
+        for lease in leases:
+            tag = uuid4().hex  # our own: the sender's may be missing or repeated
+            self._leases[tag] = lease
+            self._callbacks[lease.queue](self.Message(self._open(lease, tag), channel=self))
+        return bool(leases)
 
-    def hold(self, message: Any, seconds: float) -> bool:
-        """Say whether we may go on holding a message. A lease can be renewed for ever."""
-        return True
-
-    def give_back(self) -> None:
-        self._store.extend(list(self._leases.values()), 0)
-
-    def set_aside(self, message: Any) -> None:
-        self._store.set_aside(self._forget(message.delivery_tag))
+    def basic_consume(self, queue: str, no_ack: bool, callback: Callable[[Any], None], *_: Any, **__: Any) -> None:
+        self._callbacks[queue] = callback
 
     def basic_ack(self, delivery_tag: str, multiple: bool = False) -> None:
-        self._store.delete(self._forget(delivery_tag))
+        self._store.delete(self._leases.pop(delivery_tag))
+
+    def move(self, message: Any, queue: str) -> None:
+        self._store.move(self._leases[message.delivery_tag], queue)
+        del self._leases[message.delivery_tag]
+
+    def queue_declare(self, queue: str, **options: Any) -> None:
+        self._store.create(queue)
+
+    def close(self) -> None:
+        with suppress(Exception):  # then the leases run out by themselves
+            self._store.extend(list(self._leases.values()), 0)
+        super().close()
 
     def _put(self, queue: str, message: dict[str, Any], **options: Any) -> None:
+        """kombu leaves this to each transport."""
         self._store.put(queue, json.dumps(message))
-
-    def _forget(self, tag: str) -> Lease:
-        self.qos.ack(tag)
-        return self._leases.pop(tag)
 
     def _open(self, lease: Lease, tag: str) -> dict[str, Any]:
         """Anyone's bytes may be in a queue. What is no envelope is delivered empty, to be set aside like the rest."""
-        opened: dict[str, Any] = {"properties": {"delivery_tag": tag}}
+        opened: dict[str, Any] = {"properties": {"delivery_tag": tag, "delivery_info": {"routing_key": lease.queue}}}
         try:
             envelope = json.loads(lease.envelope)
             return opened | {
@@ -111,7 +110,7 @@ class Channel(virtual.Channel):  # type: ignore[misc]
             return opened
 
 
-class Transport(virtual.Transport):  # type: ignore[misc]
+class Transport(Pace, virtual.Transport):  # type: ignore[misc]
     """Takes its store from the transport option `open_store`, so that kombu never sees, or logs, a URL."""
 
     Channel = Channel
@@ -125,13 +124,20 @@ class Transport(virtual.Transport):  # type: ignore[misc]
             self._store = self.client.transport_options["open_store"]()
         return self._store
 
-    def drain_events(self, connection: Any, timeout: float) -> None:
+    def drain_events(self, connection: Any, **options: Any) -> None:
         if not any(channel.receive() for channel in self.channels):
-            time.sleep(timeout)
+            time.sleep(self.patience())
             raise TimeoutError
 
     def close_connection(self, connection: Any) -> None:
         super().close_connection(connection)
+        self.close_store()
+
+    def close_store(self) -> None:
         store, self._store = self._store, None
         if store:
             store.close()
+
+
+def connection(open_store: Callable[[], Store]) -> Any:
+    return kombu.Connection(transport=Transport, transport_options={"open_store": open_store})

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from executor.broker.address import REJECTED_QUEUE
 from executor.broker.leased import Lease, Store
-from executor.broker.protocol import REJECTED_QUEUE
 from executor.calls import DEFAULT_QUEUE
 from executor.errors import ConfigurationError
 
@@ -76,11 +76,11 @@ class PgmqStore(Store):
     def delete(self, lease: Lease) -> None:
         self._db.execute("SELECT pgmq.delete(%s, %s::bigint)", (_name(lease.queue), lease.receipt))
 
-    def set_aside(self, lease: Lease) -> None:
-        self.create(REJECTED_QUEUE)
+    def move(self, lease: Lease, queue: str) -> None:
+        self.create(queue)
         self._db.execute(
             "SELECT pgmq.send(%s, %s::jsonb), pgmq.delete(%s, %s::bigint)",
-            (REJECTED_QUEUE, lease.envelope, _name(lease.queue), lease.receipt),
+            (_name(queue), lease.envelope, _name(lease.queue), lease.receipt),
         )
 
     def close(self) -> None:

@@ -7,13 +7,11 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from executor.broker.address import broker_kind, explain
+from executor.errors import ExecutorError
 from executor.telemetry.logs import log
-
-if TYPE_CHECKING:
-    from executor.broker.application import Application
 
 SPACING_SECONDS = 0.05
 OUTAGE_PAUSE_SECONDS = 1.0
@@ -25,15 +23,19 @@ class Publisher:
 
     _thread: threading.Thread | None
 
-    def __init__(self, broker_url: str | None, database_url: Callable[[], str]) -> None:
+    def __init__(self, broker_url: str | None, database_url: Callable[[], str], attached: Any = None) -> None:
+        # An empty URL asks for PGMQ by name, as the test helpers do, which must never reach a team's broker.
+        self.attached = None if broker_url == "" else attached
         self._broker_url = broker_url
         self._database_url = database_url
         self._reset()
         _publishers.add(self)
 
-    def publish(self, queue: str) -> None:
+    def publish(self, queue: str, *, urgent: bool = False) -> None:
+        """Messages are spaced out, unless `urgent` says that nothing else will wake a worker."""
         with self._changed:
             self._waiting.add(queue)
+            self._urgent = urgent
             self._changed.notify()
             if self._thread is None:
                 with suppress(RuntimeError):  # no thread can start while the interpreter exits
@@ -47,9 +49,10 @@ class Publisher:
         """Raise `BrokerUnavailable` or `ConfigurationError` unless the broker can be used now."""
         broker_kind(self._broker_url)
         try:
-            self._load().open_connection().release()
+            application = self._load()
+            application.open_connection(self.attached or self._app).release()
         except Exception as error:
-            raise explain(error, self._broker_url) from None
+            raise self._explain(error) from None
 
     def close(self, *, wait: bool = True) -> None:
         """Send what is waiting, for a short time at most, and disconnect. A later `publish` connects again."""
@@ -68,8 +71,8 @@ class Publisher:
         self._closing = threading.Event()
         self._waiting: set[str] = set()
         self._thread = None
-        self._away = False
-        self._app: Application | None = None
+        self._away = self._urgent = False
+        self._app: Any = None
         self._connection: Any = None
         self._declared: set[str] = set()
 
@@ -81,9 +84,10 @@ class Publisher:
                 self._away = False
             except Exception as error:
                 if not self._away:
-                    self._warn(error)
+                    consequence = "Accepted calls are safe in the ledger, and workers will find them there."
+                    log().warning("publish_failed", reason=self._explain(error).message, consequence=consequence)
                 self._away = True
-            self._closing.wait(OUTAGE_PAUSE_SECONDS if self._away else SPACING_SECONDS)
+            self._closing.wait(OUTAGE_PAUSE_SECONDS if self._away else 0 if self._urgent else SPACING_SECONDS)
 
     def _next_batch(self) -> set[str]:
         """Wait for something to send. An empty batch means that this thread has been retired."""
@@ -102,36 +106,36 @@ class Publisher:
             self._connection = None
 
     def _send(self, queue: str) -> None:
-        app = self._app = self._app or self._load()
-        from executor.broker.application import discard
-
+        application, owner = self._load(), self.attached or self._app
         while True:
             fresh = self._connection is None
             if fresh:
-                self._connection, self._declared = app.open_connection(), set()
+                self._connection, self._declared = application.open_connection(owner), set()
             try:
                 if queue not in self._declared:
-                    self._connection.default_channel.ensure_queue(queue)
+                    application.ensure_queue(owner, self._connection, queue)
                     self._declared.add(queue)
-                return app.send_wake(self._connection, queue)
+                self._app.send_wake(self._connection, queue, self._urgent)
+                return
             except Exception:
                 broken, self._connection = self._connection, None
-                discard(broken)
+                application.discard(broken)
                 if fresh:  # an old connection may just have outlived a restart, and earns one more try
                     raise
 
-    def _load(self) -> "Application":
+    def _load(self) -> Any:
+        """Import all that sending needs, and return the module that sends."""
         with _fork_guard.lock:
-            from executor.broker.application import Application
+            from executor.broker import application
 
-            return Application(self._broker_url, self._database_url)
+            if self._app is None:
+                if self.attached:
+                    self.attached.connection_for_write().transport  # noqa: B018 - imports their broker's client
+                self._app = application.Application(self._broker_url, self._database_url)
+            return application
 
-    def _warn(self, error: Exception) -> None:
-        log().warning(
-            "publish_failed",
-            reason=explain(error, self._broker_url).message,
-            consequence="Accepted calls are safe in the ledger, and workers will find them there.",
-        )
+    def _explain(self, error: Exception) -> ExecutorError:
+        return explain(error, self._broker_url, attached=bool(self.attached))
 
 
 class _ForkGuard:

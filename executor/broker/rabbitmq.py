@@ -1,4 +1,4 @@
-"""Queues in RabbitMQ: kombu's own transport, with the few operations that our other two add."""
+"""Queues in RabbitMQ, through kombu's own transport."""
 
 import ssl
 import time
@@ -6,25 +6,15 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import kombu
-from amqp.exceptions import MessageNacked, NotFound
+from amqp.exceptions import MessageNacked
 from kombu.transport import pyamqp
 
-from executor.broker.protocol import REJECTED_QUEUE
+from executor.broker.polling import Pace
 
-# RabbitMQ wants an acknowledgement within 30 minutes, and drops a message after 20 such redeliveries.
-LONGEST_HOLD_SECONDS = 600
 TIMEOUT_SECONDS = 10
 
 
-class Channel(pyamqp.Channel):  # type: ignore[misc]
-    def ensure_queue(self, queue: str) -> None:
-        """Make a quorum queue, unless a producer or an operator has already made one of any type."""
-        with self.connection.channel() as probe:  # a failed look closes its channel
-            try:
-                probe.queue_declare(queue, passive=True)
-            except NotFound:
-                self.queue_declare(queue, durable=True, auto_delete=False, arguments={"x-queue-type": "quorum"})
-
+class _Channel(pyamqp.Channel):  # type: ignore[misc]
     def basic_publish_confirm(self, *args: Any, **options: Any) -> Any:
         """A quorum queue that another client is still making can be seen, but refuses messages for a moment."""
         for pause in (0.02, 0.1, 0.5):
@@ -34,44 +24,19 @@ class Channel(pyamqp.Channel):  # type: ignore[misc]
                 time.sleep(pause)
         return super().basic_publish_confirm(*args, **options)
 
-    def keep_alive(self) -> None:
-        self.connection.heartbeat_tick()
 
-    def hold(self, message: Any, seconds: float) -> bool:
-        """Say whether we may go on holding a message. If not, a fresh copy has taken its place in the queue."""
-        if seconds < LONGEST_HOLD_SECONDS:
-            return True
-        self._move(message, message.delivery_info["routing_key"], message.delivery_info["exchange"])
-        return False
+class Transport(Pace, pyamqp.Transport):  # type: ignore[misc]
+    class Connection(pyamqp.Connection):  # type: ignore[misc]
+        Channel = _Channel
 
-    def give_back(self) -> None:
-        """RabbitMQ takes back what is unacknowledged when the connection closes."""
+    def qos_semantics_matches_spec(self, connection: Any) -> bool:
+        """Celery then asks for a prefetch for each consumer, the only kind that quorum queues accept."""
+        return True
 
-    def set_aside(self, message: Any) -> None:
-        self.ensure_queue(REJECTED_QUEUE)
-        self._move(message, REJECTED_QUEUE)
-
-    def _move(self, message: Any, routing_key: str, exchange: str = "") -> None:
-        headers = dict(message.headers)
-        if not message.errors:
-            headers.pop("compression", None)  # kombu has already undone it
-        copy = self.prepare_message(
-            message.body,
-            content_type=message.content_type,
-            content_encoding=message.content_encoding,
-            headers=headers,
-            properties={"delivery_mode": 2},
-        )
-        self.basic_publish(copy, exchange=exchange, routing_key=routing_key, confirm_timeout=TIMEOUT_SECONDS)
-        message.ack()
-
-
-class _Connection(pyamqp.Connection):  # type: ignore[misc]
-    Channel = Channel
-
-
-class Transport(pyamqp.Transport):  # type: ignore[misc]
-    Connection = _Connection
+    def drain_events(self, connection: Any, **options: Any) -> None:
+        """Celery's blocking loop sends no heartbeats, and no acknowledgements while it waits."""
+        connection.heartbeat_tick()
+        connection.drain_events(timeout=self.patience())
 
 
 def connection(url: str, heartbeat: int) -> Any:

@@ -13,7 +13,6 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from executor.broker.leased import Lease, Store
-from executor.broker.protocol import REJECTED_QUEUE
 
 _PRIORITIES = ("", "\x06\x163", "\x06\x166", "\x06\x169")  # the lists into which kombu splits a queue
 _NOW = "local time = redis.call('TIME'); local now = time[1] + time[2] / 1e6\n"
@@ -42,7 +41,7 @@ return taken
 """
 )
 _EXTEND = _NOW + "redis.call('ZADD', KEYS[1], 'XX', now + ARGV[1], ARGV[2])"
-# With a third key, the message is kept there.
+# With a third key, the message goes there.
 _REMOVE = """
 local envelope = KEYS[3] and redis.call('HGET', KEYS[2], ARGV[1])
 if envelope then redis.call('LPUSH', KEYS[3], envelope) end
@@ -82,8 +81,8 @@ class RedisStore(Store):
     def delete(self, lease: Lease) -> None:
         self._remove(_lease_keys(lease.queue), [lease.receipt])
 
-    def set_aside(self, lease: Lease) -> None:
-        self._remove([*_lease_keys(lease.queue), REJECTED_QUEUE], [lease.receipt])
+    def move(self, lease: Lease, queue: str) -> None:
+        self._remove([*_lease_keys(lease.queue), queue], [lease.receipt])
 
     def close(self) -> None:
         self._redis.close()

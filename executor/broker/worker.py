@@ -1,6 +1,8 @@
-"""A worker: the engine's dispatcher and duties, woken by the broker and the database's doorbell."""
+"""`executor worker`: the engine's runner, and beside it a Celery worker on our own application."""
 
+import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from executor.broker.consumer import Consumer
@@ -20,12 +22,16 @@ class Worker:
         self._queues = list(queues)
         self._runner = Runner(app.engine, queues)
         self.ready = self._runner.ready
+        if app.attached is None and "celery" in sys.modules:
+            from celery import current_app
+
+            current_app.set_default()  # it is current on this thread alone, and a tool's `@shared_task` must find it
 
     def run(self) -> None:
         app = self._app
-        url = app.engine.database.url
+        url, on_execute = app.engine.database.url, partial(submit_message, app)
         consumer = Consumer(
-            app.settings.broker_url, url, self._queues, on_wake=self._runner.wake, on_execute=self._accept
+            app.settings.broker_url, url, self._queues, on_wake=self._runner.wake, on_execute=on_execute
         )
         consumer.start()
         try:
@@ -38,12 +44,13 @@ class Worker:
         """Claim nothing new, and finish what has started."""
         self._runner.stop()
 
-    def _accept(self, kwargs: dict[str, Any]) -> None:
-        """The plain Celery task. Its message is acknowledged once this has returned."""
-        [turn] = self._app.submit_many([kwargs])
-        if not turn.unanswered:
-            return
-        kinds = ", ".join(sorted({refusals.label(ownership.outline(item)["type"]) for item in turn.unanswered}))
-        if not turn.references:  # the ledger has no trace of it, so the message is kept
-            raise InvalidResponse(f"Nothing ran. Its producer must answer these itself: {kinds}.", code="unanswered")
-        log().warning("items_unanswered", types=kinds, reference=turn.references[0])
+
+def submit_message(app: Client, kwargs: dict[str, Any]) -> None:
+    """The work of `executor.execute`. Its message is acknowledged once this has returned."""
+    [turn] = app.submit_many([kwargs])
+    if not turn.unanswered:
+        return
+    kinds = ", ".join(sorted({refusals.label(ownership.outline(item)["type"]) for item in turn.unanswered}))
+    if not turn.references:  # the ledger has no trace of it, so the message is kept
+        raise InvalidResponse(f"Nothing ran. Its producer must answer these itself: {kinds}.", code="unanswered")
+    log().warning("items_unanswered", types=kinds, reference=turn.references[0])

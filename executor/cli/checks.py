@@ -80,8 +80,9 @@ def _schema(client: Client) -> _Findings:
 
 def _broker(client: Client) -> _Findings:
     url = client.settings.broker_url
-    Publisher(url, lambda: client.engine.database.url).check()
-    yield "ok", f"{_BROKERS[broker_kind(url)]}."
+    publisher = Publisher(url, lambda: client.engine.database.url, client.attached)
+    publisher.check()
+    yield "ok", "The attached Celery application's." if publisher.attached else f"{_BROKERS[broker_kind(url)]}."
 
 
 def _workers(client: Client, required: bool) -> _Findings:

@@ -37,6 +37,10 @@ def worker(
         queues = queue or [DEFAULT_QUEUE]
         working = Worker(executor, queues)
         _remark_on_queues(executor, queues)
+        if executor.attached and not executor.settings.broker_url:
+            terminal.note(
+                "This worker reads PGMQ. Set EXECUTOR_BROKER_URL to the attached Celery application's broker."
+            )
         if metrics_port is not None:
             from executor.web.metrics import serve_worker_metrics
 

@@ -3,11 +3,14 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from redis import Redis
+from redis.exceptions import ClusterCrossSlotError
 from structlog.testing import capture_logs
 
 from executor.broker import Consumer, Publisher, broker_kind
@@ -54,6 +57,16 @@ def test_a_burst_is_coalesced(redis_server):
     publisher.close()
     most = (time.monotonic() - began) / SPACING_SECONDS + 2
     assert 1 <= published(redis_server.url) <= most
+
+
+def test_urgent_wakes_are_not_spaced_out(redis_server, monkeypatch):
+    monkeypatch.setattr("executor.broker.publisher.SPACING_SECONDS", 600)
+    publisher = Publisher(redis_server.url, str)
+    with Redis.from_url(redis_server.url) as redis:
+        for _ in range(3):
+            publisher.publish("executor", urgent=True)
+            assert redis.brpop("executor", 4)
+    publisher.close()
 
 
 @pytest.mark.parametrize("pause", [0, 1], ids=["while importing", "while connected"])
@@ -105,7 +118,7 @@ def test_an_absent_broker_costs_one_warning_with_no_password(absent):
             wait_until(lambda: logs)
             absent.close()
     assert [log["event"] for log in logs] == ["publish_failed"]
-    with pytest.raises(BrokerUnavailable, match="connection was refused") as caught:
+    with pytest.raises(BrokerUnavailable, match=r"connection (was refused|to PostgreSQL failed)") as caught:
         absent.check()
     assert PASSWORD not in f"{logs} {caught.value}"
 
@@ -152,6 +165,22 @@ def test_other_transports_and_unreadable_urls_are_refused_with_the_reason(url, r
     assert PASSWORD not in str(caught.value)
     with pytest.raises(ConfigurationError, match=reason):
         Consumer(url, "", ["executor"], on_wake=print, on_execute=print)
+
+
+def test_a_cause_is_told_from_the_errors_type_and_not_its_words(redis_server):
+    def cause(url):
+        with pytest.raises(BrokerUnavailable) as caught:
+            Publisher(url, str).check()
+        return caught.value.message
+
+    assert "Redis Cluster" in explain(ClusterCrossSlotError("CROSSSLOT Keys in request"), redis_server.url).message
+    assert ": ValueError." in explain(ValueError("ssl password refused"), redis_server.url).message
+    assert "password was refused" in cause(redis_server.url.replace("//", f"//nobody:{PASSWORD}@"))
+    with socket.create_server(("127.0.0.1", 0)) as plain, ThreadPoolExecutor() as pool:
+        checked = pool.submit(cause, f"rediss://127.0.0.1:{plain.getsockname()[1]}")
+        with plain.accept()[0] as connection:
+            connection.sendall(b"-ERR this is not TLS\r\n")
+            assert "TLS connection failed" in checked.result()
 
 
 @given(st.text(), st.text(), st.booleans())

@@ -1,12 +1,16 @@
 """What holds on each of the three brokers, with a consumer in a process of its own."""
 
+import json
 import pickle
 import time
 
+import psycopg
 import pytest
 from kombu.utils.encoding import ensure_bytes
+from structlog.testing import capture_logs
 
 from executor.broker import REJECTED_QUEUE, Publisher
+from executor.testing import propose
 from tests.support.servers import wait_until
 from tests.support.transports import ConsumerProcess, drain, outside_producer, send, with_pgmq
 
@@ -94,6 +98,25 @@ def test_a_task_is_held_with_pauses_until_the_ledger_is_back(producer, start_con
         assert len(consumer.wait_for("executed", 2)) == 2
     assert consumer.output.count("messages_held") == 1
     assert drain(producer, "executor") == []
+
+
+@pytest.mark.parametrize(("state", "passes"), [("42501", True), ("XX000", True), ("22000", False), ("54000", False)])
+def test_a_refusal_by_the_database_is_waited_out_unless_it_blames_the_message(
+    app, database_url, start_worker, state, passes
+):
+    effects, producer = [], outside_producer(None, database_url)
+    app.tool(effect="external", name="pay")(lambda: effects.append("paid"))
+    start_worker(app)
+    with psycopg.connect(database_url, autocommit=True) as connection, capture_logs() as logs:
+        connection.execute(f"""
+            CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE SQLSTATE '{state}'; END $$;
+            CREATE TRIGGER refuse BEFORE INSERT ON executor.calls FOR EACH ROW EXECUTE FUNCTION refuse()""")
+        send(producer, {"response": json.dumps(propose(("pay", {}))), "request_id": "r", "principal": "bot"})
+        wait_until(lambda: any(log["event"] in ("messages_held", "message_set_aside") for log in logs))
+        connection.execute("DROP FUNCTION refuse CASCADE")
+    assert len(drain(producer, REJECTED_QUEUE)) == (not passes)
+    if passes:
+        assert wait_until(lambda: effects) == ["paid"]
 
 
 @pytest.mark.parametrize("ending", ["stopped", "killed"])

@@ -19,6 +19,7 @@ def test_both_ends_ride_out_a_broker_that_is_down_and_then_wiped(request, fixtur
             server.start()
             publisher.publish("executor")
             consumer.wait_for("woken", outage)
+            wait_until(lambda outage=outage: consumer.output.count("broker_back") == outage)
             server.wipe()
     publisher.close()
     assert consumer.process.returncode == 0

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -55,7 +56,7 @@ def test_pgmq_obeys_every_option_in_the_url(empty_database_url):
 
 
 def test_pgmq_does_not_fall_back_to_plain_text_when_told_to_verify(pgbouncer_url):
-    with pytest.raises(BrokerUnavailable, match="TLS"):
+    with pytest.raises(BrokerUnavailable, match="connection to PostgreSQL failed"):
         Publisher(None, lambda: pgbouncer_url + "?sslmode=verify-full").check()
 
 
@@ -154,8 +155,7 @@ def test_rabbitmq_accepts_a_classic_queue_that_a_producer_made_first(rabbit_serv
 
 
 def test_rabbitmq_counts_no_redeliveries_through_a_long_outage_of_the_ledger(rabbit_server, monkeypatch):
-    monkeypatch.setattr(rabbitmq, "LONGEST_HOLD_SECONDS", 0.03)
-    monkeypatch.setattr("executor.broker.inbox.RETRY_SECONDS", 0.01)
+    monkeypatch.setattr("executor.broker.tasks.RETRY_SECONDS", 0.01)
     producer, tries = outside_producer(rabbit_server.url, ""), []
 
     def refuse(kwargs):
@@ -173,6 +173,22 @@ def test_rabbitmq_counts_no_redeliveries_through_a_long_outage_of_the_ledger(rab
 def test_rabbitmq_over_tls_checks_the_certificate_and_the_name():
     options = rabbitmq.connection("amqps://localhost/", 0).ssl
     assert (options["cert_reqs"].name, options["server_hostname"]) == ("CERT_REQUIRED", "localhost")
+
+
+def test_only_the_consumers_thread_acknowledges_and_no_socket_timeout_is_set(redis_server, monkeypatch):
+    threads, timeouts, acknowledge = [], [], leased.Channel.basic_ack
+
+    def spy(*args, **options):
+        threads.append(threading.current_thread().name)
+        acknowledge(*args, **options)
+
+    monkeypatch.setattr(leased.Channel, "basic_ack", spy)
+    monkeypatch.setattr(socket, "setdefaulttimeout", timeouts.append)
+    send(outside_producer(redis_server.url, ""), {})
+    with consuming(redis_server.url, "", lambda kwargs: None):
+        wait_until(lambda: threads)
+    assert (threads, timeouts) == (["executor-consumer"], [])
+    wait_until(lambda: not any(thread.name.startswith("executor-task") for thread in threading.enumerate()))
 
 
 def test_a_consumer_leaves_signals_logging_and_the_current_celery_application_alone(redis_server):

@@ -14,6 +14,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from executor.broker import Consumer, leased
 from executor.broker.pgmq import install
 from executor.errors import DatabaseUnavailable, SchemaMismatch
+from executor.telemetry import logs
 from tests.support.servers import wait_until
 
 
@@ -94,6 +95,7 @@ class ConsumerProcess:
 def consume(broker_url, database_url, directory):
     """Append each event to a file. While the file `away` exists, the ledger is said to be unavailable."""
     logging.basicConfig(level=logging.DEBUG)
+    logs.set_level("info")
     leased.LEASE_SECONDS = int(os.environ.get("MESSAGE_LEASE_SECONDS", leased.LEASE_SECONDS))
     events = os.open(directory / "events", os.O_WRONLY | os.O_APPEND)
 
