@@ -76,9 +76,11 @@ def in_process() -> None:
     async def aexecute(one: dict[str, Any]) -> object:
         return (await app.aexecute(**one)).results
 
-    if wanted("new", "replay"):
+    if wanted("new", "replay", "replay_elsewhere"):
         work.latency("new", execute, inputs := requests(1500))
         work.latency("replay", execute, inputs)
+        app.close()  # which forgets what it has seen
+        work.latency("replay_elsewhere", execute, inputs)
     if wanted("large"):
         work.latency("large", execute, requests(150, note=work.BIG))
     if wanted("threads"):

@@ -27,9 +27,10 @@ async def main() -> None:
             arguments = {"order": order, "note": note}
             return await ledger.run(ToolCall(workflow_id=order, tool="refund", args=arguments), handler=handler)
 
-        if wanted("new", "replay"):
+        if wanted("new", "replay", "replay_elsewhere"):
             await work.async_latency("new", call, inputs := orders(sized(1500)))
             await work.async_latency("replay", call, inputs)
+            await work.async_latency("replay_elsewhere", call, inputs)  # it keeps nothing in memory
         if wanted("large"):
             await work.async_latency("large", lambda order: call(order, work.BIG), orders(sized(150)))
         if wanted("tasks"):

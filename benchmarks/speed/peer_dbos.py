@@ -63,9 +63,10 @@ def in_process() -> None:
 
     DBOS.listen_queues([])
     DBOS.launch()
-    if wanted("new", "replay"):
+    if wanted("new", "replay", "replay_elsewhere"):
         work.latency("new", call, inputs := orders(sized(1000)))
         work.latency("replay", call, inputs)
+        work.latency("replay_elsewhere", call, inputs)  # it keeps nothing in memory
     if wanted("large"):
         work.latency("large", lambda order: call(order, work.BIG), orders(sized(150)))
     if wanted("threads"):

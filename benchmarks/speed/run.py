@@ -18,7 +18,7 @@ from benchmarks.speed import table
 from executor.embedded import Cluster
 from tests.support.servers import RabbitServer, RedisServer, ServerMissing
 
-IN_PROCESS = ("new", "replay", "large", "threads", "tasks")
+IN_PROCESS = ("new", "replay", "replay_elsewhere", "large", "threads", "tasks")
 
 
 class Contender(NamedTuple):
@@ -32,7 +32,7 @@ CONTENDERS = [
     Contender("us", "ours in_process", IN_PROCESS),
     Contender("DBOS", "peer_dbos in_process one-step", IN_PROCESS),
     Contender("DBOS with no step", "peer_dbos in_process no-step", IN_PROCESS),
-    Contender("agent-ledger", "peer_agent_ledger", ("new", "replay", "large", "tasks")),
+    Contender("agent-ledger", "peer_agent_ledger", ("new", "replay", "replay_elsewhere", "large", "tasks")),
     Contender("us, Redis", "ours queued", ("round_trip", "rate_1", "rate_8", "bulk"), RedisServer),
     Contender("Celery", "peer_celery", ("round_trip", "rate_1"), RedisServer),
     Contender("us, PGMQ", "ours queued", ("round_trip", "rate_1")),

@@ -10,6 +10,7 @@ Results = dict[str, dict[str, list[dict[str, Any]]]]  # by work, then by contend
 WORKS = {
     "new": "New call, in process",
     "replay": "Replay, in process",
+    "replay_elsewhere": "Replay, of another process's call",
     "large": "100 KB in and out, in process",
     "threads": "32 threads, in process",
     "tasks": "32 asyncio tasks, in process",

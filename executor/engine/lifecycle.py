@@ -8,8 +8,8 @@ from executor.engine.execution import attempt, completer
 from executor.engine.process import order
 from executor.engine.process.call import Call, Origin
 from executor.engine.process.engine import Engine
-from executor.engine.runtime.batcher import Gathering
 from executor.engine.runtime.continuations import spawn
+from executor.engine.runtime.gathering import Gathering
 from executor.errors import ExecutorError
 from executor.ledger.calls.records import Record
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from executor import keys
 from executor.calls import OPEN, JsonObject
 from executor.engine.admission import insert, naming
 from executor.engine.process.call import Origin
@@ -19,6 +20,8 @@ from executor.ledger.calls import lookups
 from executor.ledger.calls.records import Record
 from executor.ledger.reporting import queries
 from executor.telemetry import spans
+
+_LONGEST_DOZE = 0.05
 
 
 class TurnState(NamedTuple):
@@ -64,11 +67,13 @@ async def execute(
             await caller.offload(engine.offloads, engine.policy_cache.refresh)
         await _learn_tools(engine, caller, [proposal])
         [refs] = await naming.references(engine, caller, [(request, proposal)])
+        if engine.replays.expects(refs) and (settled := await _replay(engine, caller, request, proposal, refs)):
+            return TurnState(proposal, settled, [True] * len(refs))
         submission = insert.prepare(engine, request, proposal, refs, trace, here=True)
-        watch = engine.watchers.add([row["ref"] for row in submission.admission.rows])
+        watch = submission.watch = engine.watchers.add([row["ref"] for row in submission.admission.rows])
         try:
             insert.ask_for_claims(engine, submission, Origin(caller, watch))
-            await insert.accept(engine, caller, [submission])
+            await insert.accept(engine, caller, [submission], doze=min(seconds / 10, _LONGEST_DOZE))
             engine.watchers.update_one(watch, submission.records)
             refs = [record.ref for record in submission.records]
             records = await waiter.follow(
@@ -80,6 +85,7 @@ async def execute(
             raise
         finally:
             engine.watchers.remove(watch)
+    engine.replays.remember(refs)
     unfinished = any(record.status in OPEN for record in records)
     return TurnState(proposal, records, submission.replayed, rows=submission.admission.rows if unfinished else ())
 
@@ -101,6 +107,24 @@ async def _read(engine: Engine, caller: Caller, response: Any, options: Mapping[
     if isinstance(response, insert.Part):
         return request, response
     return request, await caller.parse(response, engine.limits, request.salt)
+
+
+async def _replay(
+    engine: Engine, caller: Caller, request: Request, proposal: Proposal, refs: Sequence[str]
+) -> list[Record] | None:
+    """The stored calls, if they are these very ones and all have settled. That takes a read, and no checks."""
+    found = []
+    for record, call in zip(await waiter.read(engine, caller, refs), proposal.calls, strict=True):
+        if (
+            not record
+            or waiter.may_change(record)
+            or record.fingerprint != keys.fingerprint(call, request.context_digest)
+        ):
+            return None
+        found.append(record)
+    for record in found:
+        engine.replays.count(engine.catalog.label(record.tool))
+    return found
 
 
 async def _learn_tools(engine: Engine, caller: Caller, proposals: Sequence[Proposal]) -> None:

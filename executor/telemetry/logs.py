@@ -2,7 +2,10 @@
 
 import json
 import sys
+import threading
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import structlog
@@ -11,16 +14,33 @@ from structlog.typing import FilteringBoundLogger, Processor
 from executor.errors import ExecutorError
 
 
-class _StandardError:
+class _StandardError(threading.local):
     """Looks `sys.stderr` up on each line, since programs swap it. A log that cannot be written stops no call."""
 
+    held: list[str] | None = None
+
     def msg(self, line: str) -> None:
-        try:
+        if self.held is not None:
+            return self.held.append(line)
+        with suppress(OSError, ValueError, AttributeError):
             sys.stderr.write(line + "\n")
-        except (OSError, ValueError, AttributeError):
-            return
 
     debug = info = warning = error = critical = msg
+
+
+_standard_error = _StandardError()
+
+
+@contextmanager
+def one_write() -> Iterator[None]:
+    """This thread's lines within the block go out together."""
+    lines = _standard_error.held = []
+    try:
+        yield
+    finally:
+        _standard_error.held = None
+        if lines:
+            _standard_error.msg("\n".join(lines))
 
 
 def _options(level: str) -> dict[str, Any]:
@@ -37,7 +57,7 @@ def _options(level: str) -> dict[str, Any]:
 
 
 def _standalone(level: str) -> FilteringBoundLogger:
-    logger: FilteringBoundLogger = structlog.wrap_logger(_StandardError(), **_options(level)).bind()
+    logger: FilteringBoundLogger = structlog.wrap_logger(_standard_error, **_options(level)).bind()
     return logger
 
 
@@ -68,6 +88,6 @@ def configure(level: str) -> None:
     global _shared
     if not structlog.is_configured():
         structlog.configure(
-            logger_factory=lambda *_: _StandardError(), cache_logger_on_first_use=True, **_options(level)
+            logger_factory=lambda *_: _standard_error, cache_logger_on_first_use=True, **_options(level)
         )
         _shared = structlog.get_logger("executor").bind()

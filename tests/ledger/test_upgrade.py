@@ -1,19 +1,10 @@
 """A ledger that a release wrote opens whole, replays the same bytes, and goes on from where it stood."""
 
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
-
-import psycopg
 import pytest
 
 from executor.errors import SchemaMismatch
 from tests.ledger.released import history
-from tests.support.docs import ROOT
-
-WRITTEN = json.loads(Path(history.__file__).with_name("0001.json").read_text())
+from tests.ledger.released.load import WRITTEN, load
 
 
 @pytest.fixture
@@ -23,25 +14,7 @@ def done():
 
 @pytest.fixture
 def app(empty_database_url, done):
-    environment = os.environ | {"EXECUTOR_DATABASE_URL": empty_database_url}
-    subprocess.run([sys.executable, "-m", "alembic", "upgrade", "0001"], cwd=ROOT, env=environment, check=True)
-    with psycopg.connect(empty_database_url) as connection:
-        for name, rows in WRITTEN["tables"].items():
-            connection.execute(
-                f"""INSERT INTO executor.{name} OVERRIDING SYSTEM VALUE
-                    SELECT * FROM json_populate_recordset(NULL::executor.{name}, %s)""",
-                [json.dumps(rows)],
-            )
-        for name, column in (("calls", "seq"), ("events", "id"), ("rules", "id")):
-            sequence = f"pg_get_serial_sequence('executor.{name}', '{column}')"
-            connection.execute(f"SELECT setval({sequence}, max({column})) FROM executor.{name}")
-        # As if the file had just been written, but for the lease, which has run out.
-        connection.execute(
-            """UPDATE executor.calls SET ready_at = now(),
-                   due_at = now() + CASE WHEN status = 'awaiting_approval' THEN interval '1h' ELSE '0s' END
-               WHERE status <= 'running';
-               UPDATE executor.charges SET expires_at = now() + interval '1h'"""
-        )
+    load(empty_database_url)
     with history.application(empty_database_url, done) as app:
         with pytest.raises(SchemaMismatch, match="executor migrate"):
             app.execute(**history.ENDED[0])

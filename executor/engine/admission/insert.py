@@ -15,6 +15,7 @@ from executor.engine.execution import completer
 from executor.engine.process import order
 from executor.engine.process.call import Call, Origin
 from executor.engine.process.engine import Engine
+from executor.engine.process.watchers import Watch
 from executor.engine.requests import Request
 from executor.engine.runtime import faults
 from executor.engine.runtime.batcher import ITEM_WEIGHT, MOST_WEIGHT
@@ -49,7 +50,7 @@ class Submission:
     request: Request
     proposal: Proposal
     admission: Admission
-    here: bool  # this process means to run its calls, and workers leave them alone for a lease
+    watch: Watch | None = None  # set if this process means to run its calls
     records: list[Record] = field(default_factory=list)
     replayed: list[bool] = field(default_factory=list)
     starting: dict[str, Call] = field(default_factory=dict)  # those that have a slot, and ask to be claimed at once
@@ -58,6 +59,7 @@ class Submission:
 def prepare(
     engine: Engine, request: Request, proposal: Proposal, refs: Sequence[str], trace: str | None, *, here: bool
 ) -> Submission:
+    """With `here`, this process means to run the calls, and workers leave them alone for a lease."""
     catalog = engine.catalog
     labels = request.labels and catalog.redactor.value(request.labels)
     optional = {"tenant": request.tenant, "labels": labels, "trace": trace, "intent_window": request.intent_window}
@@ -67,7 +69,7 @@ def prepare(
     if request.turn is not None:
         shared["turn"] = request.turn
     rows: list[JsonObject] = []
-    for ref, call in zip([proposal.ref] if isinstance(proposal, Part) else refs, proposal.calls, strict=True):
+    for ref, call in zip(refs, proposal.calls, strict=True):
         faults.reach("received", ref)
         listing = catalog.find(call.name)
         row: JsonObject = shared | {
@@ -93,9 +95,9 @@ def prepare(
     if len(rows) > 1:
         members = [lookups.member(row["ref"], row["fingerprint"], row["tool"]) for row in rows]
     if len(members) < 2:
-        return Submission(request, proposal, Admission(rows), here)
+        return Submission(request, proposal, Admission(rows))
     turn = {"turn_id": keys.turn_id(members)} | ({"ordering": request.ordering} if request.ordering else {})
-    return Submission(request, proposal, Admission([row | turn for row in rows], members), here)
+    return Submission(request, proposal, Admission([row | turn for row in rows], members))
 
 
 def ask_for_claims(engine: Engine, submission: Submission, origin: Origin) -> None:
@@ -117,11 +119,15 @@ def ask_for_claims(engine: Engine, submission: Submission, origin: Origin) -> No
             submission.admission.claims[record.ref], submission.starting[record.ref] = claim, call
 
 
-async def accept(engine: Engine, caller: Caller, submissions: Sequence[Submission]) -> None:
-    """Commit each response's calls together, and fill in `records` and `replayed`."""
+async def accept(engine: Engine, caller: Caller, submissions: Sequence[Submission], doze: float = 0) -> None:
+    """Commit each response's calls together, and fill in `records` and `replayed`.
+
+    A caller whose calls all start has nothing to do until one ends, so for `doze` seconds it is not woken before.
+    """
     batcher = engine.batcher(_admit, weigh=_weight)
     for chunk in _chunks([submission for submission in submissions if submission.admission.rows]):
-        await caller.batch(batcher, [one.admission for one in chunk], partial(_admitted, engine, chunk))
+        until = (watch.woken, doze) if (watch := chunk[0].watch) and chunk[0].starting else None
+        await caller.batch(batcher, [one.admission for one in chunk], partial(_admitted, engine, chunk), doze=until)
         for submission in chunk:
             if conflicts := _conflicts(submission):
                 [stored] = await caller.batch(batcher, [Admission(list(conflicts.values()))])
@@ -146,6 +152,8 @@ def _admitted(engine: Engine, chunk: list[Submission], answer: Sequence[list[Rec
     if isinstance(answer, Exception):
         for submission in chunk:
             abandon(engine, submission)
+            if submission.watch:
+                submission.watch.wake()
         return
     for submission, records in zip(chunk, answer, strict=True):
         submission.records = records
@@ -158,10 +166,13 @@ def _admitted(engine: Engine, chunk: list[Submission], answer: Sequence[list[Rec
                 elif record.version == record.token:
                     call.record = record
                     spawn(lifecycle.run_call(engine, call))
+                    continue
                 else:  # the reply came so late that the lease has been taken back
                     spawn(_hand_back(engine, call))
+            if submission.watch:
+                submission.watch.wake()
     queues = {
-        record.queue for one in chunk if not one.here for record in one.records if record.status == Status.PENDING
+        record.queue for one in chunk if not one.watch for record in one.records if record.status == Status.PENDING
     }
     engine.notifier.wake_workers(queues)
 

@@ -5,6 +5,7 @@ from functools import partial
 
 from executor import keys
 from executor.calls import OPEN, Effect
+from executor.engine.admission.insert import Part
 from executor.engine.process.engine import Engine
 from executor.engine.requests import Request
 from executor.engine.runtime.callers import Caller
@@ -26,6 +27,9 @@ async def references(engine: Engine, caller: Caller, read: Sequence[tuple[Reques
     """The references of each response's calls. It asks the ledger only about calls with neither an ID nor a turn."""
     named, unsure = [], []
     for request, proposal in read:
+        if isinstance(proposal, Part):
+            named.append([proposal.ref])
+            continue
         refs = [
             keys.reference(request.tenant, request.principal, request.request_id, request.turn, call, position)
             for position, call in enumerate(proposal.calls)

@@ -17,6 +17,7 @@ from executor.engine.process.engine import Engine
 from executor.engine.requests import UNSTORABLE
 from executor.engine.runtime.callers import Caller
 from executor.engine.runtime.continuations import Resume, spawn, suspend
+from executor.engine.runtime.gathering import OnLoop, hand_over
 from executor.errors import DatabaseUnavailable
 from executor.ledger.calls import scheduling
 from executor.ledger.calls.records import Record
@@ -100,13 +101,11 @@ class Invocation:
         self._began, self._resume = time.time(), resume
         self.engine.heartbeat.watch(self._overrun, self.timeout)
         variables = caller.context.copy()
-        if not self.on_loop:
+        if self.on_loop:
+            create, never = partial(variables.run, self._create_task), partial(self.engine.threads.run, self._finish)
+            hand_over(OnLoop(caller.loop or self.engine.loop()), (create, never))
+        else:
             self.engine.threads.run(partial(variables.run, self._run_blocking))
-            return
-        try:
-            (caller.loop or self.engine.loop()).call_soon_threadsafe(self._create_task, context=variables)
-        except RuntimeError:  # the caller's loop has closed
-            self.engine.threads.run(self._finish)
 
     def _begin(self) -> AbstractContextManager[object]:
         surroundings = self.surroundings()

@@ -1,6 +1,7 @@
-"""Counting the repeats that were answered from the ledger, without making each of them write."""
+"""The repeats that are answered from the ledger: expecting them, and counting them without making each one write."""
 
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 
 from executor.errors import ExecutorError
@@ -9,6 +10,7 @@ from executor.ledger.connection.database import Database
 from executor.telemetry import metrics
 
 _FLUSH_SECONDS = 2.0
+_MOST_RECENT = 10_000
 
 
 class Replays:
@@ -16,6 +18,16 @@ class Replays:
         self._database = database
         self._lock = threading.Lock()
         self._unwritten = 0
+        self._recent: set[str] = set()
+
+    def remember(self, refs: Sequence[str]) -> None:
+        if len(self._recent) > _MOST_RECENT:
+            self._recent.clear()
+        self._recent.update(refs)
+
+    def expects(self, refs: Sequence[str]) -> bool:
+        """Only a hint, which says whether to read before trying to store."""
+        return self._recent.issuperset(refs)
 
     def count(self, tool: str) -> None:
         metrics.replays(tool).inc()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
-from executor.calls import OPEN
+from executor.calls import OPEN, Status
 from executor.ledger.calls.records import Record
 
 
@@ -74,7 +74,8 @@ class Watchers:
             for record in records:
                 for watch in self._watches.get(record.ref, ()):
                     watch.keep_newer(record)
-                    updated.add(watch)
+                    if record.status != Status.RUNNING:
+                        updated.add(watch)
         for watch in updated:
             watch.wake()
 

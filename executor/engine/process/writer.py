@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 from executor.calls import OPEN, Status
@@ -20,7 +20,7 @@ from executor.ledger.calls.scheduling import Delay
 from executor.ledger.calls.transitions import Applied, Transition, apply_if_unchanged
 from executor.ledger.connection.database import Database, Run
 from executor.telemetry import metrics
-from executor.telemetry.logs import log
+from executor.telemetry.logs import log, one_write
 
 
 class Writer:
@@ -77,12 +77,13 @@ class Writer:
 
     def _tell_here(self, results: Sequence[Applied]) -> None:
         """Quick, and with no statement."""
-        for won, record, transition in results:
-            if won and transition.status is not Status.RUNNING:
-                if transition.status not in OPEN:
-                    faults.reach("recorded", record.ref)
-                is_new = transition.status != transition.record.status
-                self.observe(record, transition.kind, transition.code, counts=is_new)
+        with one_write() if len(results) > 1 else nullcontext():
+            for won, record, transition in results:
+                if won and transition.status is not Status.RUNNING:
+                    if transition.status not in OPEN:
+                        faults.reach("recorded", record.ref)
+                    is_new = transition.status != transition.record.status
+                    self.observe(record, transition.kind, transition.code, counts=is_new)
         self._watchers.update(result.record for result in results)
 
     def _tell_others(self, results: Sequence[Applied]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from executor.engine.runtime.continuations import suspend
+from executor.engine.runtime.gathering import Gathering, hand_over
 from executor.engine.runtime.threads import Threads, guarded, on_event_loop
 from executor.errors import DatabaseUnavailable
 
@@ -20,25 +21,6 @@ ITEM_WEIGHT = 4_000
 class _Job(NamedTuple):
     items: Sequence[Any]
     done: Callable[[Any], object]
-
-
-class _Gathered(threading.local):
-    jobs: dict["Batcher[Any, Any]", list[_Job]] | None = None
-
-
-_gathered = _Gathered()
-
-
-class Gathering:
-    """What this thread posts inside the block is sent together at its end. It must not wait for any of it."""
-
-    def __enter__(self) -> None:
-        self._outer, _gathered.jobs = _gathered.jobs, {}
-
-    def __exit__(self, *error: object) -> None:
-        gathered, _gathered.jobs = _gathered.jobs, self._outer
-        for batcher, jobs in (gathered or {}).items():
-            batcher._add(jobs, may_block=True)
 
 
 class Batcher(Generic[Item, Result]):
@@ -65,10 +47,10 @@ class Batcher(Generic[Item, Result]):
         self, items: Sequence[Item], done: Callable[[Sequence[Result] | Exception], object], *, may_block: bool = True
     ) -> None:
         """Have `done` called with the results or the error. If nothing is under way, this thread does the work."""
-        if (gathered := _gathered.jobs) is not None:
-            gathered.setdefault(self, []).append(_Job(items, done))
+        if may_block:
+            hand_over(self._add, _Job(items, done))
         else:
-            self._add([_Job(items, done)], may_block)
+            self._add([_Job(items, done)], may_block=False)
 
     async def submit(self, item: Item) -> Result:
         """`post`, for a coroutine that was started with `spawn`."""
@@ -77,7 +59,7 @@ class Batcher(Generic[Item, Result]):
             raise answer
         return answer[0]
 
-    def _add(self, jobs: list[_Job], may_block: bool) -> None:
+    def _add(self, jobs: list[_Job], may_block: bool = True) -> None:
         with self._lock:
             leads, self._busy = not self._busy, True
             self._waiting += jobs
@@ -101,9 +83,9 @@ class Batcher(Generic[Item, Result]):
             if more:
                 self._threads.run(self._run)
         results = [one for answer in answers if not isinstance(answer, Exception) for one in answer]
-        if self._before:
-            guarded(self._before, results)
         with Gathering():
+            if self._before:
+                guarded(self._before, results)
             for job, answer in zip(jobs, answers, strict=True):
                 guarded(job.done, answer)
         if self._after:

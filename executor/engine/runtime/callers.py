@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from executor import formats
 from executor.calls import Limits
 from executor.engine.runtime.batcher import Batcher, Item, Result
+from executor.engine.runtime.gathering import OnLoop, hand_over
 from executor.engine.runtime.threads import Threads
 from executor.errors import DatabaseUnavailable
 
@@ -47,8 +48,12 @@ class Caller:
         items: Sequence[Item],
         then: Callable[[Sequence[Result] | Exception], None] | None = None,
         patience: float = math.inf,
+        doze: tuple[Future[Any], float] | None = None,
     ) -> Sequence[Result]:
-        """`then` sees the answer first, and even if this caller has been cancelled meanwhile."""
+        """`then` sees the answer first, and even if this caller has been cancelled meanwhile.
+
+        With `doze`, the answer does not wake the caller before that future is done or so many seconds have passed.
+        """
         future: Future[Sequence[Result]] = Future()
 
         def done(answer: Sequence[Result] | Exception) -> None:
@@ -59,6 +64,8 @@ class Caller:
                 future.set_exception(answer) if isinstance(answer, Exception) else future.set_result(answer)
 
         batcher.post(items, done, may_block=patience == math.inf)
+        if doze and not future.done():
+            await self.wait(*doze)
         if not (future.done() or await self.wait(future, None if patience == math.inf else patience)):
             raise DatabaseUnavailable("The database did not answer in time.")
         return future.result()
@@ -83,11 +90,7 @@ class AsyncCaller(Caller):
             if not woken.done():
                 woken.set_result(None)
 
-        def wake_from_afar(_: object) -> None:
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(wake)
-
-        future.add_done_callback(wake_from_afar)
+        future.add_done_callback(lambda _: hand_over(OnLoop(loop), (wake, lambda: None)))
         timer = None if seconds is None else loop.call_later(seconds, wake)
         try:
             await woken

@@ -1,5 +1,6 @@
 """Waiting until every call of a turn has ended, or waits for a person."""
 
+import math
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -31,7 +32,7 @@ async def wait(
     rows: Sequence[JsonObject] = (),
 ) -> list[Record]:
     """`seen_at` is when the calls were submitted, if they have not been read since. With `rows`, run them here."""
-    if not any(map(_may_change, records)):
+    if not any(map(may_change, records)):
         return list(records)
     engine.notifier.flush()
     watch = engine.watchers.add([record.ref for record in records])
@@ -62,7 +63,7 @@ async def follow(
             while watch.all_stale or watch.stale:
                 await _look(engine, caller, watch, refs, driver, max(began + timeout - time.monotonic(), _LATEST_LOOK))
             records = [watch.records[ref] for ref in refs]
-            if not any(map(_may_change, records)):
+            if not any(map(may_change, records)):
                 return records
             if driver and (due_work := driver.due_work(records)):
                 await caller.offload(engine.offloads, due_work)
@@ -87,14 +88,20 @@ async def _look(
 ) -> None:
     stale = {watch.stale.pop() for _ in range(len(watch.stale))}
     everything, watch.all_stale = watch.all_stale, False
-    changeable = [ref for ref in refs if (everything or ref in stale) and _may_change(watch.records[ref])]
+    changeable = [ref for ref in refs if (everything or ref in stale) and may_change(watch.records[ref])]
     if changeable:
-        found = [record for record in await caller.batch(engine.batcher(_read), changeable, None, patience) if record]
+        found = [record for record in await read(engine, caller, changeable, patience) if record]
         engine.watchers.update_one(watch, found)
         # A call that starts to wait behind this one sends no notification, so look at them all.
         watch.all_stale |= not everything and any(record.status == Status.AWAITING_APPROVAL for record in found)
     if driver:
         driver.try_again()
+
+
+async def read(
+    engine: Engine, caller: Caller, refs: Sequence[str], patience: float = math.inf
+) -> Sequence[Record | None]:
+    return await caller.batch(engine.batcher(_read), refs, None, patience)
 
 
 def _read(engine: Engine, refs: list[str]) -> Sequence[Record | None]:
@@ -119,5 +126,5 @@ def _all_wait_for_people(engine: Engine, records: Sequence[Record], known: dict[
     return all(blockers.waits_for_person(engine.database.run, record, known) for record in records)
 
 
-def _may_change(record: Record) -> bool:
+def may_change(record: Record) -> bool:
     return record.status in OPEN or record.status == Status.UNKNOWN
