@@ -30,6 +30,7 @@ WORKS = (
     "size",
     "fairness",
     "stall",
+    "upgrade",
 )
 # The rows that can be run alone, as WORK:ROW.
 ROWS = {

@@ -21,7 +21,8 @@ class _StandardError(threading.local):
 
     def msg(self, line: str) -> None:
         if self.held is not None:
-            return self.held.append(line)
+            self.held.append(line)
+            return
         with suppress(OSError, ValueError, AttributeError):
             sys.stderr.write(line + "\n")
 
