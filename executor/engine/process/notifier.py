@@ -3,16 +3,22 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol
 
 from executor.engine.runtime.batcher import Batcher
 from executor.engine.runtime.threads import Threads
 from executor.ledger.connection import notifications
 from executor.ledger.connection.database import Database
 
-Publish = Callable[[str], None]  # sends a queue's wake message through the broker
 
 # In a burst of submits that nobody waits for, workers are woken this often, and so take several calls at once.
 _SPACING_SECONDS = 0.004
+
+
+class Publish(Protocol):
+    """Sends a queue's wake message through the broker. `urgent` says that nothing else will wake a worker."""
+
+    def __call__(self, queue: str, *, urgent: bool) -> None: ...
 
 
 class Notifier:
@@ -37,7 +43,7 @@ class Notifier:
             if not (self.wake_own_worker and self.wake_own_worker(queue)):
                 if not self._puts_off(queue):
                     self._sends.post([(notifications.WORK, queue)], _ignore)
-                self._publish(queue)
+                self._publish(queue, urgent=self._database.pooled)
 
     def flush(self) -> None:
         """Someone has begun to wait, so nothing should be put off."""

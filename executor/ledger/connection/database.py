@@ -182,16 +182,16 @@ class Database:
         try:
             connection: Connection = lent.driver_connection  # type: ignore[assignment]
             alone, within = lent.info.get("runners") or lent.info.setdefault("runners", self._runners(connection))
-            if only_statement and not self.pooled:
+            if only_statement and not (self.pooled and durability.reads_ledger(only_statement)):
                 result = work(alone)
             else:
-                with connection.transaction():
-                    if only_statement is None or durability.reads_ledger(only_statement):
-                        self.standby.begin(connection, self._settings)
-                    result = work(within)
+                self.standby.begin(connection, f"BEGIN; {self._settings}")
+                result = work(within)
+                connection.commit()
             connection.check_commit()
             return result
         except _RACES:
+            connection.rollback()
             raise
         except BaseException:
             lent.invalidate()
@@ -202,7 +202,7 @@ class Database:
     def _runners(self, connection: Connection) -> tuple[Run, Run]:
         """For a statement that commits by itself, and for one within a transaction."""
         prepare = not self.pooled
-        return runner(connection, prepare=prepare, standby=self.standby), runner(connection, prepare=prepare)
+        return runner(connection, prepare=prepare, standby=self.standby if prepare else None), runner(connection, prepare=prepare)
 
     def _inspect(self, connection: psycopg.Connection[Any], check_schema: bool) -> None:
         asked_at = time.monotonic()
