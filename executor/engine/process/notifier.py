@@ -12,7 +12,7 @@ from executor.ledger.connection.database import Database
 
 
 # In a burst of submits that nobody waits for, workers are woken this often, and so take several calls at once.
-_SPACING_SECONDS = 0.004
+_SPACING_SECONDS = 0.015
 
 
 class Publish(Protocol):

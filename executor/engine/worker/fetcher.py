@@ -20,6 +20,7 @@ from executor.ledger.calls.records import Record
 _IDLE_LOOK_SECONDS = 1.0
 _SETTLE_SECONDS = 0.05  # after work, before asking when the next call is due
 _OUTAGE_PAUSE_SECONDS = 0.25
+_FILL_SECONDS = 0.003  # in a backlog, for more slots to come free: a statement costs as much as a dozen calls
 _BATCH = 500
 # A call gets its due time before its commit, so it can appear behind one that was fetched. A slower one than this is
 # found by the next look from the start.
@@ -32,6 +33,7 @@ class Fetcher:
         self.others_tools: list[str] = []  # those that only another live worker on our queues has
         self._engine = engine
         self._queues = {name: _Queue(engine, name) for name in queues}
+        self._in_backlog = False
         self._origin = Origin(Caller())
         self._wakes: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe in a signal handler
 
@@ -71,6 +73,8 @@ class Fetcher:
     def _look(self) -> float:
         """Start what is due, and say how long to wait."""
         engine, slots = self._engine, self._engine.slots
+        if self._in_backlog and slots.free < engine.settings.concurrency // 2:
+            time.sleep(_FILL_SECONDS)
         transactional = [tool.name for tool in engine.catalog.tools.values() if tool.effect is Effect.TRANSACTIONAL]
         found = more = False
         for name in list(self._queues):
@@ -82,6 +86,7 @@ class Fetcher:
             lifecycle.start(engine, records, self._origin)
             if any(record.tool not in engine.catalog.tools for record in records):
                 self.learn_others_tools()
+        self._in_backlog = more
         if not (slots.free and slots.free_connections):
             slots.on_release(self.wake)
         if more and slots.free:

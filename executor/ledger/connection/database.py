@@ -108,7 +108,7 @@ class Database:
         self.for_tools = self._pool(self._connect_for_tools, tool_pool_size, pool_pre_ping=True)
         # Claims can wait for locks until the pool is empty, which must hold up neither a result nor a lease.
         self._own = [self._pool(self._connect_for_engine, 1, pool_reset_on_return=None) for _ in range(2)]
-        self.for_results, self.for_leases = (partial(self._run_on, pool) for pool in self._own)
+        self.for_leases = partial(self._run_on, self._own[0])
         self.pooled = False  # behind PgBouncer or the like, where nothing may be left on a session
         self.standby = Standby()
 
@@ -132,6 +132,12 @@ class Database:
     def run(self, sql: str, /, *parameters: Any) -> Rows:
         """One statement, committed. It is sent again if its reply is lost or unconfirmed, so it must be guarded."""
         return self._run_on(self._engine, sql, *parameters)
+
+    def for_results(self, sql: str, /, *parameters: Any) -> Rows:
+        """`run`, never behind other work. An idle pool is used, since one backend answers sooner than two by turns."""
+        pool: Any = self._engine.pool
+        is_idle = pool.size() > 1 and not pool.checkedout()
+        return self._run_on(self._engine if is_idle else self._own[1], sql, *parameters)
 
     def transact(self, work: Callable[[Run], T]) -> T:
         """Several statements, committed together. `work` too may be run again."""
