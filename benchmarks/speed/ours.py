@@ -60,7 +60,7 @@ def collect(turns: Sequence[Turn]) -> list[Any]:
 
     async def gather() -> list[Any]:
         held = []
-        for some in work.batches(turns, work.BULK):
+        for some in work.batches(turns, 100):  # more at once only feed the garbage collector
             await some[-1]
             for turn in await asyncio.gather(*(turn.async_wait() for turn in some)):
                 held += checked(turn)

@@ -1,5 +1,6 @@
 """`worker`, `serve`, `mcp` and `dev`: the commands that run until they are told to stop."""
 
+import gc
 import signal
 import sys
 from contextlib import redirect_stdout, suppress
@@ -13,6 +14,8 @@ from executor.cli import inputs, loading, options, signals, terminal
 
 if TYPE_CHECKING:
     from executor import Client, Executor
+
+_YOUNG_OBJECTS = 20_000  # more than a batch of calls makes, so that they are gone before a collection sees them
 
 
 def worker(
@@ -46,6 +49,8 @@ def worker(
 
             serve_worker_metrics(executor, host=metrics_host, port=metrics_port)
         signals.drain_on_signal(working.stop)
+        gc.freeze()  # what was imported stays, so the collector need not walk it again
+        gc.set_threshold(_YOUNG_OBJECTS)
         working.run()
 
 

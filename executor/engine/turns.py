@@ -21,7 +21,7 @@ from executor.ledger.calls.records import Record
 from executor.ledger.reporting import queries
 from executor.telemetry import spans
 
-_LONGEST_DOZE = 0.05
+_LONGEST_QUIET = 0.05
 
 
 class TurnState(NamedTuple):
@@ -73,7 +73,7 @@ async def execute(
         watch = submission.watch = engine.watchers.add([row["ref"] for row in submission.admission.rows])
         try:
             insert.ask_for_claims(engine, submission, Origin(caller, watch))
-            await insert.accept(engine, caller, [submission], doze=min(seconds / 10, _LONGEST_DOZE))
+            await insert.accept(engine, caller, [submission], quiet_for=min(seconds / 10, _LONGEST_QUIET))
             engine.watchers.update_one(watch, submission.records)
             refs = [record.ref for record in submission.records]
             records = await waiter.follow(

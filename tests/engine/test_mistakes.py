@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -244,3 +245,25 @@ def test_an_infinite_default_and_an_endless_timeout_work(app):
         time.sleep(0.1)
 
     assert app.execute(chat(("act", {})), timeout=0, **WHO).wait(sys.maxsize).outcomes[0].status == "succeeded"
+
+
+@pytest.mark.parametrize("committed", [False, True])
+@pytest.mark.parametrize("statement", ["INSERT INTO executor.calls", "UPDATE executor.jobs j SET"])
+def test_ctrl_c_in_a_claim_strands_nothing(app, monkeypatch, statement, committed):
+    paid, execute, armed = [], psycopg.RawCursor.execute, [True]
+
+    def interrupted(cursor, sql, *given, **more):
+        if statement in sql and threading.current_thread() is threading.main_thread() and armed and armed.pop():
+            if committed:
+                execute(cursor, sql, *given, **more)
+            raise KeyboardInterrupt
+        return execute(cursor, sql, *given, **more)
+
+    app.tool(effect="external", name="first")(lambda: None)
+    app.tool(effect="external", name="act")(lambda: paid.append(1))
+    monkeypatch.setattr(psycopg.RawCursor, "execute", interrupted)
+    response = chat(("first", {}), ("act", {}))
+    with pytest.raises(KeyboardInterrupt) as kept:
+        app.execute(response, **WHO)
+    assert [one.status for one in app.execute(response, **WHO, timeout=10).outcomes] == ["succeeded"] * 2
+    assert kept.traceback and paid == [1]

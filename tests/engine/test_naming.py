@@ -85,3 +85,10 @@ def test_with_no_id_at_all_an_approved_read_is_collected(app, run, done):
     app.policy.add(principal="*", tool="poll", decision="approve")
     app.approve(run(gemini("poll")).references[0], actor="ops", reason="fine")
     assert (run(gemini("poll")).outcomes[0].result, done) == (1, ["poll"])
+
+
+def test_with_no_id_at_all_an_open_call_does_not_excuse_an_old_answer(app, run, done):
+    app.policy.add(principal="*", tool="pay", decision="approve")
+    run(gemini("lock", "pay")), run(gemini("unlock"))
+    with pytest.raises(InvalidResponse, match="turn="):
+        run(gemini("lock", "pay"))

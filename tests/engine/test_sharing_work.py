@@ -182,3 +182,43 @@ def test_history_is_written_twice_and_a_replay_writes_nothing(make_app, database
         assert connection.execute(counts).fetchone()[2] >= 190
         assert connection.execute("SELECT last_value FROM executor.calls_seq_seq").fetchone() == (200,)
         assert connection.execute("SELECT count(*) FROM executor.jobs").fetchone() == (0,)
+
+
+def test_a_full_tool_pool_holds_up_no_other_tool(app, make_app, start_worker):
+    worker, go = make_app(concurrency=8, tool_pool_size=2), threading.Event()
+    worker.tool(effect="read", name="look")(lambda: 1)
+
+    @worker.tool(effect="transactional")
+    def pay(n: int):
+        go.wait(30)
+
+    app.submit_many(one | {"principal": one["request_id"]} for one in requests(300))
+    start_worker(worker)
+    wait_until(lambda: list(app.outcomes(status="running")))
+    settled = app.submit(chat(("look", {})), request_id="look", principal="bot").wait(3).settled
+    go.set()
+    assert settled
+
+
+def test_a_claim_that_waits_for_a_lock_holds_up_no_timeout_and_no_other_call(app, make_app, start_worker, database_url):
+    for one in (app, worker := make_app()):
+        one.tool(effect="external", name="pay")(lambda: None)
+    app.policy.add(principal="spender", tool="pay", decision="allow", limit=5, per="1h")
+    start_worker(worker)
+    with psycopg.connect(database_url) as outside:
+        outside.execute("SET idle_in_transaction_session_timeout = '10s'")
+        outside.execute("SELECT pg_advisory_xact_lock(hashtextextended('executor budget spender', 0))")
+        assert not app.execute(chat(("pay", {})), request_id="here", principal="spender", timeout=0.3).settled
+        assert not app.submit(chat(("pay", {})), request_id="queued", principal="spender").wait(0.3).settled
+        assert app.submit(chat(("pay", {})), request_id="other", principal="bot").wait(5).settled
+
+
+def test_slow_tools_of_one_batch_all_run_at_once(app):
+    together = threading.Barrier(40)
+
+    @app.tool(effect="external")
+    def pay(n: int):
+        together.wait(10)
+
+    turn = app.execute(chat(*(("pay", {"n": n}) for n in range(40))), request_id="r", principal="bot", ordered=False)
+    assert {outcome.status for outcome in turn.outcomes} == {"succeeded"}

@@ -119,15 +119,17 @@ def ask_for_claims(engine: Engine, submission: Submission, origin: Origin) -> No
             submission.admission.claims[record.ref], submission.starting[record.ref] = claim, call
 
 
-async def accept(engine: Engine, caller: Caller, submissions: Sequence[Submission], doze: float = 0) -> None:
+async def accept(engine: Engine, caller: Caller, submissions: Sequence[Submission], quiet_for: float = 0) -> None:
     """Commit each response's calls together, and fill in `records` and `replayed`.
 
-    A caller whose calls all start has nothing to do until one ends, so for `doze` seconds it is not woken before.
+    A caller whose calls all start has nothing to do until one ends, so for `quiet_for` seconds only that wakes it.
     """
     batcher = engine.batcher(_admit, weigh=_weight)
     for chunk in _chunks([submission for submission in submissions if submission.admission.rows]):
-        until = (watch.woken, doze) if (watch := chunk[0].watch) and chunk[0].starting else None
-        await caller.batch(batcher, [one.admission for one in chunk], partial(_admitted, engine, chunk), doze=until)
+        until = (watch.woken, quiet_for) if (watch := chunk[0].watch) and chunk[0].starting else None
+        await caller.batch(
+            batcher, [one.admission for one in chunk], partial(_admitted, engine, chunk), not_before=until
+        )
         for submission in chunk:
             if conflicts := _conflicts(submission):
                 [stored] = await caller.batch(batcher, [Admission(list(conflicts.values()))])
@@ -139,7 +141,8 @@ async def accept(engine: Engine, caller: Caller, submissions: Sequence[Submissio
 def abandon(engine: Engine, submission: Submission) -> None:
     """Give up the claims of a statement whose fate is not known."""
     while submission.starting:
-        spawn(_hand_back(engine, submission.starting.popitem()[1]))
+        call = submission.starting.popitem()[1]
+        spawn(_hand_back(engine, call.record.ref, call.plan.version, call))
 
 
 def _admit(engine: Engine, admissions: list[Admission]) -> Sequence[list[Record]]:
@@ -160,15 +163,15 @@ def _admitted(engine: Engine, chunk: list[Submission], answer: Sequence[list[Rec
         for row, record in zip(submission.admission.rows, records, strict=True):
             faults.reach("accepted", record.ref)
             submission.replayed.append(record.fingerprint == row["fingerprint"] and _is_replay(engine, row, record))
-            if call := submission.starting.pop(record.ref, None):
-                if record.token != row["version"]:
-                    engine.release(call)
-                elif record.version == record.token:
-                    call.record = record
-                    spawn(lifecycle.run_call(engine, call))
-                    continue
-                else:  # the reply came so late that the lease has been taken back
-                    spawn(_hand_back(engine, call))
+            call = submission.starting.pop(record.ref, None)
+            if call and record.version == record.token == row["version"]:
+                call.record = record
+                spawn(lifecycle.run_call(engine, call))
+                continue
+            if record.token == row["version"]:  # claimed, but its caller gave up or the lease has been taken back
+                spawn(_hand_back(engine, record.ref, row["version"], call))
+            elif call:
+                engine.release(call)
             if submission.watch:
                 submission.watch.wake()
     queues = {
@@ -177,11 +180,12 @@ def _admitted(engine: Engine, chunk: list[Submission], answer: Sequence[list[Rec
     engine.notifier.wake_workers(queues)
 
 
-async def _hand_back(engine: Engine, call: Call) -> None:
+async def _hand_back(engine: Engine, ref: str, token: int, call: Call | None) -> None:
     try:
-        await completer.hand_back(engine, call.record.ref, call.plan.version)
+        await completer.hand_back(engine, ref, token)
     finally:
-        engine.release(call)  # held until now, so that a long outage cannot pile these up
+        if call:
+            engine.release(call)  # held until now, so that a long outage cannot pile these up
 
 
 def _is_replay(engine: Engine, row: JsonObject, record: Record) -> bool:

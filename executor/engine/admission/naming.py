@@ -78,7 +78,7 @@ def _same_response(
     if not any(record.status in OPEN for record in latest.values()):
         # A poll must be fresh, and reading again harms no retry.
         latest = {place: record for place, record in latest.items() if record.effect != Effect.READ or record.approved}
-        later = [record for record in earlier if record.seq > equal[-1][-1].seq]
-        if latest and any((record.call_id, record.fingerprint) not in proposed for record in later):
-            raise InvalidResponse(_AMBIGUOUS, code="ambiguous_response")
+    others = [one for one in earlier if one.seq > equal[-1][-1].seq and (one.call_id, one.fingerprint) not in proposed]
+    if others and any(record.status not in OPEN for record in latest.values()):
+        raise InvalidResponse(_AMBIGUOUS, code="ambiguous_response")
     return {place: record.ref for place, record in latest.items()}, len(earlier)

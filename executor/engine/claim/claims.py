@@ -16,7 +16,10 @@ from executor.telemetry.logs import describe_exception, log
 
 
 async def commit(engine: Engine, call: Call, obstacle: Step | None) -> bool:
-    """Write the obstacle, or with none the claim. True if the call is now running, or has to be checked again."""
+    """Write the obstacle, or with none the claim. Says whether the call is still this process's to go on with.
+
+    It is if it is now running, or if it is still pending and has to be checked again.
+    """
     written = await _claim(engine, call) if obstacle is None else obstacle
     if isinstance(written, Transition):
         written = await engine.writer.claims.submit(written)
@@ -47,10 +50,11 @@ async def _claim(engine: Engine, call: Call) -> Applied | Delay:
             if not _is_undecided(applied):
                 return applied
             # An equal call is in its way, or the policy has changed. Either shows under the locks.
-        while (decided := await engine.batcher(limits.decide).submit(call)) is None:
+        while (decided := await engine.batcher(limits.decide, waits_for_locks=True).submit(call)) == limits.COUNT_FIRST:
             await engine.threads.switch()
             spending.count_windows(engine, call)
             call.slot.renewed_at = time.monotonic()
+        assert not isinstance(decided, str)
         return decided
     except ExecutorError:  # the claim may have committed all the same
         await completer.hand_back(engine, call.record.ref, call.plan.version)

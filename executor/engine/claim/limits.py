@@ -4,6 +4,7 @@ They are decided in one transaction, under a lock on each thing that they share.
 """
 
 from collections.abc import Sequence
+from typing import Literal
 
 from executor.calls import Status
 from executor.engine.claim import repeats, spending, steps
@@ -15,8 +16,9 @@ from executor.ledger.calls.scheduling import Delay
 from executor.ledger.calls.transitions import Applied, Transition, apply_if_unchanged
 from executor.ledger.connection.database import Run
 
-# None says that one of the call's budgets must first count the calls that are already in its window.
-Decided = Applied | Delay | None
+# One of the call's budgets must first count the calls that are already in its window.
+COUNT_FIRST: Literal["count first"] = "count first"
+Decided = Applied | Delay | Literal["count first"]
 
 
 def decide(engine: Engine, calls: list[Call]) -> Sequence[Decided]:
@@ -72,7 +74,7 @@ class _Limits:
         self._running = {tool: lookups.count_running(run, tool) for tool in capped}
         self.spending = spending.Spending(run)
 
-    def step(self, call: Call) -> Transition | Delay | None:
+    def step(self, call: Call) -> Transition | Delay | Literal["count first"]:
         record, plan, settings = call.record, call.plan, self._engine.settings
         if repeat := self._repeats.step(call):
             return repeat  # before the approval, so that nobody is asked about what could not run
@@ -83,7 +85,7 @@ class _Limits:
         if plan.tool.max_concurrency and self._running[record.tool] >= plan.tool.max_concurrency:
             return steps.wait(record, settings, blockers.cap_name(record.tool))
         if not self.spending.is_ready(record, plan):
-            return None
+            return COUNT_FIRST
         if objection := self.spending.reserve(record, plan, steps.is_approved(call)):
             if objection.approvable:
                 return self._ask(call, objection.code, objection.rule.id)

@@ -12,7 +12,8 @@ from executor.ledger.calls import lookups, repeats
 from executor.ledger.calls.records import Record
 from executor.ledger.connection.database import Run
 
-# Two calls that share one of these are equal. Each is a tool, with a fingerprint or a digest of arguments.
+# The ways to recognise a call: its tool paired with its fingerprint, and with each digest of its validated arguments.
+# Two calls are equal if they share one.
 Marks = set[tuple[str, str]]
 
 
@@ -33,7 +34,7 @@ def is_overtaken(run: Run, catalog: Catalog, repeat: Record, first: Record) -> b
     for marks, runs in _match(run, catalog, members[place + 1 :], wanted):
         after |= marks
         if runs and repeat.ordering:
-            break  # it would act in the state that the effects not yet repeated have left
+            break  # in lock, write, unlock a write that runs again would find it unlocked, whatever follows
 
     def is_repeated(effect: Record, marks: Marks) -> bool:
         ran_beside_it = effect.turn_id is not None and effect.turn_id == first.turn_id and not first.ordering

@@ -78,7 +78,7 @@ class Spending:
 def count_windows(engine: Engine, call: Call) -> None:
     """A new or edited rule starts from the calls that are already in its window, so an edit resets nothing.
 
-    That can take seconds, so it holds no lock in the database, and only this principal's calls wait for it.
+    That can take seconds, so the principal's lock is held only while each page is written.
     """
     run, principal, tools = engine.database.run, call.record.principal, engine.catalog.tools
     with _counting.setdefault((engine, principal), threading.Semaphore()):
@@ -91,7 +91,7 @@ def count_windows(engine: Engine, call: Call) -> None:
             while after is not None:
                 calls, after = budgets.past_calls(run, principal, rule.id, rule.budget.per, after)
                 if charges := [charge for one in calls if (charge := _past_charge(principal, rule, one, tools))]:
-                    budgets.charge(run, charges)
+                    engine.database.transact(partial(budgets.charge_under_lock, charges=charges))
             budgets.finish_count(run, mark)
 
 

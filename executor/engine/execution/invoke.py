@@ -105,7 +105,7 @@ class Invocation:
             create, never = partial(variables.run, self._create_task), partial(self.engine.threads.run, self._finish)
             hand_over(OnLoop(caller.loop or self.engine.loop()), (create, never))
         else:
-            self.engine.threads.run(partial(variables.run, self._run_blocking))
+            hand_over(self.engine.threads.run_all, partial(variables.run, self._run_blocking))
 
     def _begin(self) -> AbstractContextManager[object]:
         surroundings = self.surroundings()

@@ -11,6 +11,7 @@ from executor.ledger.connection.database import Run
 from executor.tools import Tool
 
 # Calls that wait for one of these stand in a line, and are woken one at a time.
+# Each must sort after `p`, which is how `scheduling.lines` tells them from references.
 _SERIAL = "serial "
 _CAP = "tool "
 

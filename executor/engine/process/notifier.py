@@ -10,7 +10,6 @@ from executor.engine.runtime.threads import Threads
 from executor.ledger.connection import notifications
 from executor.ledger.connection.database import Database
 
-
 # In a burst of submits that nobody waits for, workers are woken this often, and so take several calls at once.
 _SPACING_SECONDS = 0.015
 

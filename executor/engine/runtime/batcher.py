@@ -3,11 +3,12 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from executor.engine.runtime.continuations import suspend
 from executor.engine.runtime.gathering import Gathering, hand_over
-from executor.engine.runtime.threads import Threads, guarded, on_event_loop
+from executor.engine.runtime.threads import Threads, guarded, has_others_waiting
 from executor.errors import DatabaseUnavailable
 
 Item = TypeVar("Item")
@@ -34,11 +35,13 @@ class Batcher(Generic[Item, Result]):
         weigh: Callable[[Item], int] = lambda _: ITEM_WEIGHT,
         before: Callable[[Sequence[Result]], None] | None = None,
         after: Callable[[Sequence[Result]], None] | None = None,
+        waits_for_locks: bool = False,
     ) -> None:
         self._threads = threads
         self._work = work
         self._weigh = weigh
         self._before, self._after = before, after
+        self._waits_for_locks = waits_for_locks  # so it never borrows a thread that has other things to do
         self._lock = threading.Lock()
         self._waiting: deque[_Job] = deque()
         self._busy = False
@@ -61,15 +64,14 @@ class Batcher(Generic[Item, Result]):
 
     def _add(self, jobs: list[_Job], may_block: bool = True) -> None:
         with self._lock:
-            leads, self._busy = not self._busy, True
+            was_idle, self._busy = not self._busy, True
             self._waiting += jobs
-        if leads and may_block and not on_event_loop():
-            self._run(len(jobs))
-        elif leads:
+        if was_idle and may_block and not (self._waits_for_locks or has_others_waiting()):
+            self._run(len(jobs))  # only its own jobs, since it is only borrowed
+        elif was_idle:
             self._threads.run(self._run)
 
     def _run(self, most: int = -1) -> None:
-        """A thread that leads takes only its own jobs, so that an interrupt of it can drop nobody else's."""
         jobs: list[_Job] = []
         try:
             weight = 0
@@ -77,11 +79,17 @@ class Batcher(Generic[Item, Result]):
                 jobs.append(self._waiting.popleft())
                 weight += sum(map(self._weigh, jobs[-1].items)) if self._waiting else 0
             answers = self._answer(jobs)
+        except BaseException:  # such as Ctrl-C. Whether the statement committed is not known, as in an outage
+            self._threads.run(partial(self._deliver, jobs, [DatabaseUnavailable("It was interrupted.")] * len(jobs)))
+            raise
         finally:
             with self._lock:
                 more = self._busy = bool(self._waiting)
             if more:
                 self._threads.run(self._run)
+        self._deliver(jobs, answers)
+
+    def _deliver(self, jobs: list[_Job], answers: Sequence[Sequence[Result] | Exception]) -> None:
         results = [one for answer in answers if not isinstance(answer, Exception) for one in answer]
         with Gathering():
             if self._before:

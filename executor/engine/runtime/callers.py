@@ -48,11 +48,11 @@ class Caller:
         items: Sequence[Item],
         then: Callable[[Sequence[Result] | Exception], None] | None = None,
         patience: float = math.inf,
-        doze: tuple[Future[Any], float] | None = None,
+        not_before: tuple[Future[Any], float] | None = None,
     ) -> Sequence[Result]:
         """`then` sees the answer first, and even if this caller has been cancelled meanwhile.
 
-        With `doze`, the answer does not wake the caller before that future is done or so many seconds have passed.
+        `not_before` saves a wake-up: the caller sleeps on until that future is done or so many seconds have passed.
         """
         future: Future[Sequence[Result]] = Future()
 
@@ -64,8 +64,8 @@ class Caller:
                 future.set_exception(answer) if isinstance(answer, Exception) else future.set_result(answer)
 
         batcher.post(items, done, may_block=patience == math.inf)
-        if doze and not future.done():
-            await self.wait(*doze)
+        if not_before:
+            await self.wait(*not_before)
         if not (future.done() or await self.wait(future, None if patience == math.inf else patience)):
             raise DatabaseUnavailable("The database did not answer in time.")
         return future.result()

@@ -3,7 +3,9 @@
 import asyncio
 import math
 import threading
-from collections.abc import Callable
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
@@ -11,6 +13,10 @@ from executor.engine.runtime.continuations import suspend
 from executor.telemetry.logs import describe_exception, log
 
 _IDLE_SECONDS = 60
+# Jobs count as quick if so many of them end in so many seconds.
+_WORTH_DRAINING, _DRAIN_SECONDS = 4, 0.001
+
+_draining = threading.local()
 
 
 class Threads:
@@ -31,6 +37,29 @@ class Threads:
                     self._count += 1
                     self._spare += 1
         self._jobs.put(job)
+
+    def run_all(self, jobs: Sequence[Callable[[], object]]) -> None:
+        """Quick jobs run one after another, since waking a thread for each costs more. Slow ones get one each."""
+        if len(jobs) < _WORTH_DRAINING:
+            for job in jobs:
+                self.run(job)
+            return
+        waiting = deque(jobs)
+
+        def drain() -> None:
+            _draining.jobs = waiting
+            for job in _take_all(waiting):
+                guarded(job)
+
+        def spread_if_slow() -> None:
+            while left := len(waiting):
+                time.sleep(_DRAIN_SECONDS)
+                if left - len(waiting) < _WORTH_DRAINING:
+                    for job in _take_all(waiting):
+                        self.run(job)
+
+        self.run(drain)
+        self.run(spread_if_slow)
 
     async def switch(self) -> None:
         """Go on in a thread of its own, where blocking holds up nobody. For a coroutine under `spawn`."""
@@ -59,6 +88,18 @@ def guarded(job: Callable[..., object], *arguments: object) -> None:
         job(*arguments)
     except Exception as error:
         log().error("background_work_failed", **describe_exception(error))
+
+
+def _take_all(jobs: deque[Callable[[], object]]) -> Iterator[Callable[[], object]]:
+    """Another thread may be taking them too."""
+    with suppress(IndexError):
+        while True:
+            yield jobs.popleft()
+
+
+def has_others_waiting() -> bool:
+    """Whether to block this thread would hold up other work."""
+    return bool(getattr(_draining, "jobs", None)) or on_event_loop()
 
 
 def on_event_loop() -> bool:

@@ -1,6 +1,7 @@
 """A worker's main loop: reserve what is due on its queues, as far as it has room. A wake-up only hastens a look."""
 
 import time
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -14,7 +15,7 @@ from executor.engine.runtime.callers import Caller
 from executor.engine.worker.lanes import Lanes
 from executor.errors import DatabaseUnavailable
 from executor.ledger.calls import fetching
-from executor.ledger.calls.fetching import Room
+from executor.ledger.calls.fetching import Wanted
 from executor.ledger.calls.records import Record
 
 _IDLE_LOOK_SECONDS = 1.0
@@ -32,7 +33,12 @@ class Fetcher:
     def __init__(self, engine: Engine, queues: Sequence[str]) -> None:
         self.others_tools: list[str] = []  # those that only another live worker on our queues has
         self._engine = engine
-        self._queues = {name: _Queue(engine, name) for name in queues}
+        self._queues = list(queues)
+        # Calls of `transactional` tools need a connection as well as a slot, so they are fetched apart.
+        self._cursors = deque(
+            _Cursor(engine, name, transactional) for name in queues for transactional in (False, True)
+        )
+        self._ledger_time: datetime | None = None  # the latest that a fetch has shown
         self._in_backlog = False
         self._origin = Origin(Caller())
         self._wakes: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe in a signal handler
@@ -77,12 +83,15 @@ class Fetcher:
             time.sleep(_FILL_SECONDS)
         transactional = [tool.name for tool in engine.catalog.tools.values() if tool.effect is Effect.TRANSACTIONAL]
         found = more = False
-        for name in list(self._queues):
-            if not (free := min(slots.free, _BATCH)):
-                break
-            queue = self._queues[name] = self._queues.pop(name)  # to the back, so that a busy one starves no other
-            records, may_have_more = queue.take(Room(free, slots.free_connections, transactional, self.others_tools))
+        self._cursors.rotate()  # so that a busy queue starves no other
+        for cursor in self._cursors:
+            room = min(slots.free, _BATCH, slots.free_connections if cursor.transactional else _BATCH)
+            if not room or (cursor.transactional and not transactional):
+                continue
+            tools = transactional if cursor.transactional else transactional + self.others_tools
+            records, may_have_more = cursor.take(tools, room, self._ledger_time)
             found, more = found or bool(records), more or may_have_more
+            self._ledger_time = records[-1].read_at if records else self._ledger_time
             lifecycle.start(engine, records, self._origin)
             if any(record.tool not in engine.catalog.tools for record in records):
                 self.learn_others_tools()
@@ -94,52 +103,44 @@ class Fetcher:
         if found or not slots.free:
             return _SETTLE_SECONDS
         idle = min(_IDLE_LOOK_SECONDS, engine.settings.lease_seconds / 2)
-        return min(fetching.seconds_until_due(engine.database.run, list(self._queues)) or idle, idle)
+        return min(fetching.seconds_until_due(engine.database.run, self._queues) or idle, idle)
 
 
-class _Queue:
-    """Oldest first while the worker keeps up with it. In a backlog, its lanes take turns."""
+class _Cursor:
+    """A place in one queue. Oldest first while the worker keeps up with it; in a backlog, its lanes take turns."""
 
-    def __init__(self, engine: Engine, name: str) -> None:
-        self._run, self._seconds, self._name = engine.database.run, engine.heartbeat.reservation, name
+    def __init__(self, engine: Engine, queue: str, transactional: bool) -> None:
+        self.transactional = transactional
+        self._run, self._seconds, self._queue = engine.database.run, engine.heartbeat.reservation, queue
         self._since: datetime | None = None
         self._from_start_at = self._search_at = 0.0
         self._lanes = Lanes()
 
-    def take(self, room: Room) -> tuple[list[Record], bool]:
+    def take(self, tools: list[str], room: int, ledger_time: datetime | None) -> tuple[list[Record], bool]:
         """The calls that it reserved, and whether another look at once may find more."""
+        wanted = Wanted(self._queue, tools, named=self.transactional)
         if self._lanes:
-            self._search_lanes()
-            return self._take_in_turns(room)
+            self._search_lanes(wanted)
+            return self._take_in_turns(wanted, room), True
         if (now := time.monotonic()) >= self._from_start_at:
             self._since, self._from_start_at = None, now + _IDLE_LOOK_SECONDS
-        records = fetching.reserve_oldest(self._run, self._name, room, self._seconds, self._since)
-        passed_over = _passed_over_some(records, room)
-        if records and not passed_over:
-            self._since = records[0].due_at and records[0].due_at - _COMMIT_LAG
-        if more := len(records) == room.calls or (passed_over and bool(records)):
-            self._search_lanes()
+        records = fetching.reserve_oldest(self._run, wanted, self._seconds, self._since, room)
+        # Nothing earlier than the first call is left. With none, nothing is that was due before this look.
+        if cleared := records[0].due_at if records else ledger_time:
+            self._since = cleared - _COMMIT_LAG
+        if more := len(records) == room:
+            self._search_lanes(wanted)
         return records, more
 
-    def _take_in_turns(self, room: Room) -> tuple[list[Record], bool]:
-        shares = self._lanes.share(room.calls)
-        found = fetching.reserve_by_lane(self._run, self._name, room, self._seconds, shares)
-        records = [record for some in found.values() for record in some]
-        passed_over = _passed_over_some(records, room)
-        for lane, (since, share) in shares.items():
-            if not passed_over:
-                self._lanes.served(lane, found[lane][0].due_at if len(found[lane]) == share else None)
-            elif found[lane] or not room.transactions:
-                self._lanes.served(lane, since)
-        return records, bool(records) or not passed_over
+    def _take_in_turns(self, wanted: Wanted, room: int) -> list[Record]:
+        shares = self._lanes.share(room)
+        found = fetching.reserve_by_lane(self._run, wanted, self._seconds, shares)
+        for lane, (_, share) in shares.items():
+            is_drained = len(found[lane]) < share
+            self._lanes.served(lane, None if is_drained else found[lane][0].due_at)
+        return [record for some in found.values() for record in some]
 
-    def _search_lanes(self) -> None:
+    def _search_lanes(self, wanted: Wanted) -> None:
         if (began := time.monotonic()) >= self._search_at:
-            self._lanes.add(fetching.due_lanes(self._run, self._name))
+            self._lanes.add(fetching.due_lanes(self._run, wanted))
             self._search_at = began + max(_LANE_SEARCH_SECONDS, 20 * (time.monotonic() - began))
-
-
-def _passed_over_some(records: list[Record], room: Room) -> bool:
-    """Calls may have been left for want of a connection, so what was fetched says nothing of what remains."""
-    tools = room.transactional_tools
-    return bool(tools) and sum(record.tool in tools for record in records) >= room.transactions

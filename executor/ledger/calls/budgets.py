@@ -1,12 +1,13 @@
 """Running totals for budgets. A check costs the same however many calls came before it.
 
-A claim reads and changes them under the principal's lock. A new rule's window is counted without it.
+They are changed only under the principal's lock.
 """
 
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
+from executor.ledger.calls import scheduling
 from executor.ledger.calls.records import CALLS, column
 from executor.ledger.connection.database import Run, as_json
 
@@ -125,6 +126,11 @@ def charge(run: Run, charges: Sequence[Charge]) -> None:
            ON CONFLICT (principal, rule_id, bucket) DO UPDATE SET total = m.total + excluded.total""",
         as_json([{**c.meter._asdict(), "ref": c.ref, "amount": str(c.amount), "seconds": c.seconds} for c in charges]),
     )
+
+
+def charge_under_lock(run: Run, charges: Sequence[Charge]) -> None:
+    scheduling.lock(run, {lock_name(one.meter.principal) for one in charges})
+    charge(run, charges)
 
 
 def forget(run: Run, principal: str) -> None:

@@ -13,50 +13,47 @@ from executor.ledger.connection.database import Run, as_json, listed
 Lane = tuple[int, int]
 
 
-class Room(NamedTuple):
-    """What a worker can start now."""
+class Wanted(NamedTuple):
+    """Which calls of a queue: those of the tools that are named, or those of all other tools."""
 
-    calls: int
-    transactions: int
-    transactional_tools: Sequence[str]
-    unwanted_tools: Sequence[str]
+    queue: str
+    tools: Sequence[str]
+    named: bool
+
+    def parameters(self) -> tuple[str, str, bool]:
+        return self.queue, as_json(self.tools), self.named
 
 
-_FREE = f"""status = 'pending' AND due_at <= statement_timestamp() AND tool <> ALL({listed(2)})
-    AND coalesce(reserved_until, '-infinity') < statement_timestamp()"""
+_WANTED = f"status = 'pending' AND due_at <= statement_timestamp() AND (tool = ANY({listed(2)})) = $3"
+_FREE = f"{_WANTED} AND coalesce(reserved_until, '-infinity') < statement_timestamp()"
 _OLDEST = f"""
-    SELECT ref, tool FROM executor.jobs
-    WHERE {_FREE} AND queue = $1 AND due_at >= coalesce($6::timestamptz, '-infinity')
-    ORDER BY due_at LIMIT $7::int FOR UPDATE SKIP LOCKED"""
-# The concatenation keeps the planner on the lanes' index.
+    SELECT ref FROM executor.jobs WHERE {_FREE} AND queue = $1 AND due_at >= coalesce($5::timestamptz, '-infinity')
+    ORDER BY due_at LIMIT $6::int FOR UPDATE SKIP LOCKED"""
+_IN_LANES = "hashtext(queue) = hashtext($1) AND queue || '' = $1"  # said so that only the lanes' index fits
 _OLDEST_OF_LANES = f"""
-    SELECT found.* FROM json_to_recordset($6::json) AS l(tenant int, principal int, since timestamptz, most int),
+    SELECT found.ref FROM json_to_recordset($5::json) AS l(tenant int, principal int, since timestamptz, most int),
         LATERAL (
-            SELECT ref, tool FROM executor.jobs
-            WHERE {_FREE} AND hashtext(queue) = hashtext($1) AND queue || '' = $1
-                AND tenant_hash = l.tenant AND principal_hash = l.principal AND due_at >= l.since
+            SELECT ref FROM executor.jobs
+            WHERE {_FREE} AND {_IN_LANES} AND tenant_hash = l.tenant AND principal_hash = l.principal
+                AND due_at >= l.since
             ORDER BY due_at LIMIT l.most FOR UPDATE SKIP LOCKED) found"""
 _RESERVE = f"""
-    WITH due AS ({{due}}),
-    reserved AS (
-        UPDATE executor.jobs SET reserved_until = clock_timestamp() + $3::float8 * interval '1s'
-        WHERE (SELECT set_config('synchronous_commit', 'off', true)) IS NOT NULL AND ref = ANY(
-            ARRAY(SELECT ref FROM due WHERE tool <> ALL({listed(4)}))
-            || ARRAY(SELECT ref FROM due WHERE tool = ANY({listed(4)}) LIMIT $5::int))
+    WITH j AS (
+        UPDATE executor.jobs SET reserved_until = clock_timestamp() + $4::float8 * interval '1s'
+        WHERE ref = ANY(ARRAY({{due}})) AND (SELECT set_config('synchronous_commit', 'off', true)) IS NOT NULL
         RETURNING *)
-    SELECT {WHOLE}, j.tenant_hash, j.principal_hash FROM reserved j JOIN executor.calls c ON {same_call("c", "j")}
+    SELECT {WHOLE}, j.tenant_hash, j.principal_hash FROM j JOIN executor.calls c ON {same_call("c", "j")}
     ORDER BY j.due_at"""
 _RESERVE_OLDEST, _RESERVE_BY_LANE = _RESERVE.format(due=_OLDEST), _RESERVE.format(due=_OLDEST_OF_LANES)
 
 
-def reserve_oldest(run: Run, queue: str, room: Room, seconds: float, since: datetime | None) -> list[Record]:
+def reserve_oldest(run: Run, wanted: Wanted, seconds: float, since: datetime | None, most: int) -> list[Record]:
     """`since` spares a walk over the remains of finished calls, which an old snapshot keeps in the index."""
-    rows = run(_RESERVE_OLDEST, *_parameters(queue, room, seconds), since, room.calls)
-    return [Record._make(row[:-2]) for row in rows]
+    return [Record._make(row[:-2]) for row in run(_RESERVE_OLDEST, *wanted.parameters(), float(seconds), since, most)]
 
 
 def reserve_by_lane(
-    run: Run, queue: str, room: Room, seconds: float, shares: Mapping[Lane, tuple[datetime, int]]
+    run: Run, wanted: Wanted, seconds: float, shares: Mapping[Lane, tuple[datetime, int]]
 ) -> dict[Lane, list[Record]]:
     """For each lane, up to so many of its calls that became due since a time."""
     lanes = [
@@ -64,29 +61,26 @@ def reserve_by_lane(
         for (tenant, principal), (since, most) in shares.items()
     ]
     found: dict[Lane, list[Record]] = {lane: [] for lane in shares}
-    for row in run(_RESERVE_BY_LANE, *_parameters(queue, room, seconds), as_json(lanes)):
+    for row in run(_RESERVE_BY_LANE, *wanted.parameters(), float(seconds), as_json(lanes)):
         found[row[-2:]].append(Record._make(row[:-2]))
     return found
 
 
-def _parameters(queue: str, room: Room, seconds: float) -> tuple[object, ...]:
-    unwanted = [*room.unwanted_tools, *(() if room.transactions else room.transactional_tools)]
-    return queue, as_json(unwanted), float(seconds), as_json(room.transactional_tools), room.transactions
-
-
-def due_lanes(run: Run, queue: str) -> dict[Lane, datetime]:
+def due_lanes(run: Run, wanted: Wanted) -> dict[Lane, datetime]:
     """Each lane that has a call due, and since when. It takes one step in the index for each."""
-    first = """SELECT tenant_hash, principal_hash, due_at FROM executor.jobs
-        WHERE status = 'pending' AND hashtext(queue) = hashtext($1) AND due_at <= statement_timestamp() {}
-        ORDER BY tenant_hash, principal_hash, due_at LIMIT 1"""
-    later = first.format("AND tenant_hash = l.tenant_hash AND principal_hash > l.principal_hash")
+
+    def first(condition: str) -> str:
+        return f"""(SELECT tenant_hash, principal_hash, due_at FROM executor.jobs
+            WHERE {_WANTED} AND {_IN_LANES} AND {condition} ORDER BY tenant_hash, principal_hash, due_at LIMIT 1)"""
+
     rows = run(
         f"""WITH RECURSIVE l AS (
-                ({first.format("")}) UNION ALL
+                {first("true")} UNION ALL
                 SELECT n.* FROM l, LATERAL (
-                    ({later}) UNION ALL ({first.format("AND tenant_hash > l.tenant_hash")}) LIMIT 1) n)
+                    {first("tenant_hash = l.tenant_hash AND principal_hash > l.principal_hash")}
+                    UNION ALL {first("tenant_hash > l.tenant_hash")} LIMIT 1) n)
             SELECT * FROM l""",
-        queue,
+        *wanted.parameters(),
     )
     return {(tenant, principal): since for tenant, principal, since in rows}
 

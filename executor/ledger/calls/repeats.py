@@ -23,6 +23,7 @@ class Equals(NamedTuple):
 
 def _in_the_way(digest: str, tool: str, prefix: str) -> str:
     """The concatenation keeps the planner off the tool's index, which holds the tool's whole past."""
+    # The prefix is a request's, or empty for all. `p` sorts after the `op_` that begins every reference.
     scope = f"tool || '' = {tool} AND {OF_REQUEST} BETWEEN {prefix} AND {prefix} || 'p'"
     return f"""SELECT ref FROM executor.jobs WHERE {STATED_DIGEST} = {digest} AND {scope} AND ({IN_THE_WAY})
         UNION ALL SELECT ref FROM executor.calls WHERE denied_digest = {digest} AND {scope}"""
@@ -48,7 +49,7 @@ def in_the_way(run: Run, wanted: Collection[Equals]) -> list[Record]:
 def effects_since(run: Run, first: Record, *, asked_before: int, across_requests: bool) -> list[Record]:
     """Up to `MOST_EFFECTS` side effects of its request, or of its principal, that may have come after this call's.
 
-    One that is about to run counts too, if its number lies between the first call's and `asked_before`.
+    One that is about to run counts too, if its `seq` is between the first call's and `asked_before`; with 0, none is.
     """
     if across_requests:
         scope = f"""principal = $1 AND c.seq >= coalesce((
@@ -57,7 +58,7 @@ def effects_since(run: Run, first: Record, *, asked_before: int, across_requests
         more = []
     else:
         # The concatenation keeps the planner off the principal's index, which holds the principal's whole past.
-        scope = "principal || '' = $1 AND c.ref > $7 AND c.ref < $7 || 'p' AND request_id = $8"
+        scope = "principal || '' = $1 AND c.ref > $7 AND c.ref < $7 || 'g' AND request_id = $8"
         more = [keys.request_prefix(first.request_id), first.request_id]
     rows = run(
         f"""SELECT {BARE} FROM {CALLS}

@@ -125,10 +125,10 @@ def apply_if_unchanged(run: Run, transitions: Sequence[Transition]) -> list[Appl
             row = rows[one.record.ref] = one.inputs()
             steps.setdefault((one.record.status == S.FAILED, _stage(one.status)), []).append(row)
     done = {}
-    for (was_settled, stage), some in steps.items():
+    for (overrides_failed, stage), some in steps.items():
         losers = one_claim_an_intent(some)
         sent = sorted((row for row in some if row["ref"] not in losers), key=lambda row: row["ref"])
-        for ref, now, labels in run(_statement(was_settled, stage, frozenset().union(*sent)), as_json(sent)):
+        for ref, now, labels in run(_statement(overrides_failed, stage, frozenset().union(*sent)), as_json(sent)):
             done[ref, rows[ref]["version"]] = now, labels
     missed = [one.record.ref for one in transitions if (one.record.ref, one.version) not in done]
     current = read_whole(run, missed) if missed else {}
@@ -189,8 +189,12 @@ def _stage(status: Status) -> str:
 
 
 @cache
-def _statement(was_settled: bool, stage: str, given: frozenset[str]) -> str:
-    """An open call changes in `jobs` alone. An ending goes to `calls`, and the job goes unless it is `unknown`."""
+def _statement(overrides_failed: bool, stage: str, given: frozenset[str]) -> str:
+    """An open call changes in `jobs` alone. An ending goes to `calls`, and the job goes unless it is `unknown`.
+
+    `r` is the inputs, `c` the row in `calls`, and `j` the row that has the version. That is the job, except for a late
+    success after `failed`, when there is no job any more.
+    """
 
     def new(name: str, old: str) -> str:
         if name in _CLEARED:
@@ -201,7 +205,7 @@ def _statement(was_settled: bool, stage: str, given: frozenset[str]) -> str:
     where = f"{same_call('j', 'r')} AND j.version = r.seen AND {guards(given, 'j')}"
     carried = ["status", "attempts"] if stage == "open" else CARRIED_OVER
     passed = ", ".join(["r.*", *(f"{new(name, 'j')} AS new_{name}" for name in carried)])
-    if was_settled:
+    if overrides_failed:
         job = f"SELECT {passed} FROM {source(given)}, executor.calls j WHERE {where} FOR UPDATE OF j"
     elif stage == "settled":
         job = f"DELETE FROM executor.jobs j USING {source(given)} WHERE {where} RETURNING {passed}"

@@ -208,7 +208,9 @@ class Database:
     def _runners(self, connection: Connection) -> tuple[Run, Run]:
         """For a statement that commits by itself, and for one within a transaction."""
         prepare = not self.pooled
-        return runner(connection, prepare=prepare, standby=self.standby if prepare else None), runner(connection, prepare=prepare)
+        return runner(connection, prepare=prepare, standby=self.standby if prepare else None), runner(
+            connection, prepare=prepare
+        )
 
     def _inspect(self, connection: psycopg.Connection[Any], check_schema: bool) -> None:
         asked_at = time.monotonic()

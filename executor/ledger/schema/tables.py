@@ -87,7 +87,7 @@ calls = Table(
     Column("arguments", Text),  # redacted
     Column("labels", JSONB(none_as_null=True)),
     _required("created_at", Time),
-    # How it ended. Until then `status` is NULL, and the call's job has the first group.
+    # How it ended. Until then `status` is NULL, and the `_carried_over` columns are to be read from `jobs`.
     *_carried_over(status_required=False),
     Column("answer", Text),  # the bytes that the model is given
     Column("code", Text),
