@@ -45,7 +45,7 @@ CREATE TABLE executor.jobs (
         CASE WHEN status = 'running' THEN due_at IS NOT NULL AND token = version
             WHEN status < 'running' THEN due_at IS NOT NULL AND raw IS NOT NULL
             ELSE status = 'unknown' END IS TRUE))
-WITH (fillfactor = 50, autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
+WITH (autovacuum_vacuum_scale_factor = 0.02);
 DO $$ BEGIN
     ALTER TABLE executor.jobs ALTER raw SET COMPRESSION lz4;
 EXCEPTION WHEN feature_not_supported THEN NULL;  -- a server built without it uses its slower default
@@ -78,8 +78,7 @@ ALTER TABLE executor.calls
     DROP serial,
     ALTER status DROP NOT NULL,
     ADD failure executor.status,
-    ADD denied_digest uuid,
-    SET (fillfactor = 90);
+    ADD denied_digest uuid;
 ALTER TABLE executor.calls
     ALTER fingerprint TYPE uuid USING fingerprint::uuid,
     ALTER context_digest TYPE uuid USING context_digest::uuid,
