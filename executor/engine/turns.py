@@ -76,9 +76,10 @@ async def execute(
             await insert.accept(engine, caller, [submission], quiet_for=min(seconds / 10, _LONGEST_QUIET))
             engine.watchers.update_one(watch, submission.records)
             refs = [record.ref for record in submission.records]
-            records = await waiter.follow(
-                engine, caller, watch, refs, seconds, Driver(engine, caller, watch, submission.admission.rows)
-            )
+            records = [watch.records[ref] for ref in refs]
+            if any(map(waiter.may_change, records)):
+                driver = Driver(engine, caller, watch, submission.admission.rows)
+                records = await waiter.follow(engine, caller, watch, refs, seconds, driver)
         except BaseException:
             if caller.loop is None:  # such as Ctrl-C. A cancelled task's statement still ends on its own thread
                 insert.abandon(engine, submission)

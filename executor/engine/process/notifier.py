@@ -42,7 +42,8 @@ class Notifier:
             if not (self.wake_own_worker and self.wake_own_worker(queue)):
                 if not self._puts_off(queue):
                     self._sends.post([(notifications.WORK, queue)], _ignore)
-                self._publish(queue, urgent=self._database.pooled)
+                if not self._database.pooled:
+                    self._publish(queue, urgent=False)
 
     def flush(self) -> None:
         """Someone has begun to wait, so nothing should be put off."""
@@ -71,6 +72,9 @@ class Notifier:
             self._sends.post([(notifications.WORK, queue) for queue in queues], _ignore, may_block=may_block)
 
     def _send(self, sends: list[tuple[str, str]]) -> Sequence[None]:
+        for channel, queue in set(sends) if self._database.pooled else ():
+            if channel == notifications.WORK:  # behind a pooler workers cannot listen
+                self._publish(queue, urgent=True)
         for channel in {channel for channel, _ in sends}:
             notifications.notify(self._database, channel, list({name for on, name in sends if on == channel}))
         return [None] * len(sends)

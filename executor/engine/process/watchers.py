@@ -13,20 +13,22 @@ from executor.ledger.calls.records import Record
 class Watch:
     """One waiter's view of its calls."""
 
-    __slots__ = ("all_stale", "error", "records", "refs", "stale", "woken")
+    __slots__ = ("_used", "all_stale", "error", "records", "refs", "stale", "woken")
 
     def __init__(self, refs: Sequence[str]) -> None:
         self.refs = refs
         self.woken: Future[None] = Future()  # the waiter puts a new one here before it looks
+        self._used: Future[None] | None = None
         self.records: dict[str, Record] = {}
         self.stale: set[str] = set()  # these have changed in another process
         self.all_stale = False
         self.error: Exception | None = None  # from a call that this waiter started, to be raised to it
 
     def wake(self) -> None:
-        if not self.woken.done():
+        if (woken := self.woken) is not self._used:
+            self._used = woken
             with suppress(InvalidStateError):  # another thread was quicker
-                self.woken.set_result(None)
+                woken.set_result(None)
 
     def mark_stale(self) -> None:
         self.all_stale = True

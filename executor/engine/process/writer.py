@@ -1,6 +1,6 @@
 """Writing transitions and delays, many to a statement, and telling everyone whom they concern."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -90,7 +90,7 @@ class Writer:
         """Tell other processes, and wake the calls that waited. If this is lost, they find out by looking."""
         changed, own_worker = [], self._notifier.wake_own_worker
         ended: dict[str, int | None] = {}
-        lines: Counter[str] = Counter()
+        lines: defaultdict[str, int] = defaultdict(int)
         for won, record, transition in results:
             if not won or record.status == Status.RUNNING:
                 continue

@@ -8,7 +8,6 @@ import asyncio
 import math
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from contextvars import Context, copy_context
 from typing import Any, TypeVar
 
@@ -35,9 +34,11 @@ class Caller:
 
     async def wait(self, future: Future[Any], seconds: float | None = None) -> bool:
         """Whether the future is done in that time. It is never cancelled."""
-        with suppress(TimeoutError):
+        try:
             future.exception(seconds)
-        return future.done()
+        except TimeoutError:
+            return False
+        return True
 
     async def offload(self, threads: Threads, work: Callable[[], T]) -> T:
         return work()
@@ -54,21 +55,28 @@ class Caller:
 
         `not_before` saves a wake-up: the caller sleeps on until that future is done or so many seconds have passed.
         """
-        future: Future[Sequence[Result]] = Future()
+        answers: list[Sequence[Result] | Exception] = []
+        waiting: list[Future[None]] = []  # made only if the answer is not there at once, as it mostly is
 
         def done(answer: Sequence[Result] | Exception) -> None:
             try:
                 if then:
                     then(answer)
             finally:
-                future.set_exception(answer) if isinstance(answer, Exception) else future.set_result(answer)
+                answers.append(answer)
+                for future in waiting:
+                    future.set_result(None)
 
         batcher.post(items, done, may_block=patience == math.inf)
         if not_before:
             await self.wait(*not_before)
-        if not (future.done() or await self.wait(future, None if patience == math.inf else patience)):
-            raise DatabaseUnavailable("The database did not answer in time.")
-        return future.result()
+        if not answers:
+            waiting.append(Future())
+            if not (answers or await self.wait(waiting[0], None if patience == math.inf else patience)):
+                raise DatabaseUnavailable("The database did not answer in time.")
+        if isinstance(answers[0], Exception):
+            raise answers[0]
+        return answers[0]
 
 
 class AsyncCaller(Caller):

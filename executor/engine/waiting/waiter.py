@@ -18,7 +18,7 @@ from executor.ledger.calls import lookups
 from executor.ledger.calls.records import Record
 
 # Waiters also look for themselves, since a notification can be lost and `execute` in another process sends none.
-_SOONEST_LOOK = 0.005
+_SOONEST_LOOK = 0.003
 _SOONEST_LOOK_WHILE_LISTENING = 0.1
 _LATEST_LOOK = 1.0
 

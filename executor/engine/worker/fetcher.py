@@ -26,7 +26,7 @@ _BATCH = 500
 # A call gets its due time before its commit, so it can appear behind one that was fetched. A slower one than this is
 # found by the next look from the start.
 _COMMIT_LAG = timedelta(seconds=0.25)
-_LANE_SEARCH_SECONDS = 0.05  # between searches for new lanes; longer if they would take over a twentieth of the time
+_LANE_SEARCH_SECONDS = 0.01  # between searches for new lanes; longer if they would take over a twentieth of the time
 
 
 class Fetcher:

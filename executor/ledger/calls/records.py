@@ -67,15 +67,12 @@ class Record(NamedTuple):
 
     def with_changes(self, changes: dict[str, Any]) -> "Record":
         """A quicker `_replace`, which passes over the columns that a record leaves out."""
-        values = list(self)
-        for name, value in changes.items():
-            if name in _POSITIONS:
-                values[_POSITIONS[name]] = value
-        return tuple.__new__(Record, values)
+        return tuple.__new__(Record, map(changes.get, self._fields, self))
 
 
-_POSITIONS = {name: position for position, name in enumerate(Record._fields)}
-BLANK = Record._make([None] * len(_POSITIONS))._replace(attempts=0, crashes=0, checks=0, doubt=False, approved=False)
+BLANK = Record._make([None] * len(Record._fields))._replace(
+    attempts=0, crashes=0, checks=0, doubt=False, approved=False
+)
 
 IN_CALLS, IN_JOBS = frozenset(calls.c.keys()), frozenset(jobs.c.keys())
 # These change while a call is live, so `jobs` has them then. They are copied to `calls` when it ends.

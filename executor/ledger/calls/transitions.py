@@ -1,10 +1,13 @@
 """The only way in which a stored call's status changes: a guarded update, with its audit event."""
 
 import os
+import random
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cache
+from operator import itemgetter
 from typing import NamedTuple
 
 from executor.calls import OPEN, JsonObject, Status
@@ -25,6 +28,8 @@ TRANSITIONS: dict[str, frozenset[Status]] = {
     S.FAILED: frozenset({S.SUCCEEDED}),
 }
 
+_WITHOUT_EFFECT = frozenset(S) - OPEN - {S.SUCCEEDED, S.UNKNOWN}  # so the call's intents and budget are freed
+
 TIMES = frozenset({"due_at", "ready_at", "started_at", "finished_at"})  # given as seconds from the database's now
 # A transition that gives no value for one of these clears it. It keeps every other column.
 _CLEARED = ("answer", "code", "failure", "related", "related_status", "serial", "due_at", "waiting_for")
@@ -36,9 +41,13 @@ _INPUTS |= dict.fromkeys(("erases", "frees", "if_overdue", "if_first"), "bool")
 # No ON CONFLICT: losing a race for an intent must undo the claim, and the violation does that.
 TAKE_INTENTS = "INSERT INTO executor.intents SELECT unnest({intents}), ref FROM {source}"
 
+_random = random.Random()  # our own, which no tool's `random.seed` can repeat
+os.register_at_fork(after_in_child=_random.seed)
+
 
 def new_version() -> int:
-    return int.from_bytes(os.urandom(8)) >> 1
+    """`urandom` would let go of the GIL each time. The clock keeps copies of one machine's snapshot apart."""
+    return _random.getrandbits(63) ^ time.time_ns()
 
 
 @dataclass(slots=True)
@@ -87,17 +96,17 @@ class Transition:
         row = self.changes | {"ref": record.ref, "seen": record.version, "kind": self.kind}
         if self.policy is not None:
             row["policy"] = self.policy
-        optional = {
-            "actor": self.actor,
-            "reason": self.reason,
-            "event_code": self.code,
-            "if_overdue": self.if_overdue,
-            "if_first": self.if_first,
-            "erases": status is S.UNKNOWN and self.erases,
-            # It proves that a call which once started had no effect.
-            "frees": record.started_at is not None and status not in OPEN and status not in (S.SUCCEEDED, S.UNKNOWN),
-        }
-        return row | {name: value for name, value in optional.items() if value}
+        if self.actor or self.code:
+            row |= {"actor": self.actor, "reason": self.reason, "event_code": self.code}
+        if self.if_first:
+            row["if_first"] = True
+        if self.if_overdue:
+            row["if_overdue"] = True
+        if status is S.UNKNOWN and self.erases:
+            row["erases"] = True
+        elif record.started_at and status in _WITHOUT_EFFECT:
+            row["frees"] = True
+        return row
 
     def outcome(self, now: datetime) -> Record:
         """The call as this leaves it, worked out here because sending it back costs more."""
@@ -126,8 +135,10 @@ def apply_if_unchanged(run: Run, transitions: Sequence[Transition]) -> list[Appl
             steps.setdefault((one.record.status == S.FAILED, _stage(one.status)), []).append(row)
     done = {}
     for (overrides_failed, stage), some in steps.items():
-        losers = one_claim_an_intent(some)
-        sent = sorted((row for row in some if row["ref"] not in losers), key=lambda row: row["ref"])
+        sent = some
+        if len(some) > 1:  # in one order for everyone, so that two statements cannot deadlock
+            losers = one_claim_an_intent(some)
+            sent = sorted((row for row in some if row["ref"] not in losers), key=itemgetter("ref"))
         for ref, now, labels in run(_statement(overrides_failed, stage, frozenset().union(*sent)), as_json(sent)):
             done[ref, rows[ref]["version"]] = now, labels
     missed = [one.record.ref for one in transitions if (one.record.ref, one.version) not in done]
