@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from executor.errors import ConfigurationError
-from executor.settings import Origin
+from executor.settings import Origin, in_file
 
 NAME = ".executor"
 
@@ -21,8 +21,11 @@ _LIBRARIES = {"site-packages", "dist-packages", "node_modules"}
 
 def locate(data_dir: Path | None, origin: Origin) -> Path:
     here = origin.folder
-    if data_dir is None and not os.path.isdir(here / NAME):
-        scripts = origin.script.parent if origin.script and _is_the_users(origin.script) else here
+    ledger = here / (data_dir or NAME)
+    if os.path.isdir(ledger):
+        return ledger
+    scripts = origin.script.parent if origin.script and _is_the_users(origin.script) else here
+    if data_dir is None:
         if others := _ledgers([*_upward(scripts), *_upward(here)]):
             raise ConfigurationError(
                 f"There is no ledger in {here}, but there is one nearby, and a new one would know of none of its "
@@ -33,7 +36,17 @@ def locate(data_dir: Path | None, origin: Origin) -> Path:
                 f"This program was started in {here} but seems to belong to {project}, and a ledger in each would "
                 f"repeat effects. Set {_choices([project / NAME])} or EXECUTOR_DATA_DIR={NAME} to say where it goes."
             )
-    return here / (data_dir or NAME)
+    elif not data_dir.is_absolute() and not _names(here, data_dir):
+        # A shell or `load_dotenv` copies a project's `.env` into the environment, where its folder is forgotten.
+        for project in (*_upward(scripts), *_upward(here)):
+            if _names(project, data_dir):
+                raise ConfigurationError(
+                    f"This program was started in {here}, but its EXECUTOR_DATA_DIR seems to come from "
+                    f"{project / '.env'}, and a ledger in each folder would repeat effects. Set "
+                    f"{_choices([project / data_dir])} to use that project's, or put {_choices([data_dir])} in "
+                    f"{here / '.env'} for a new one here."
+                )
+    return ledger
 
 
 def name_for_project(folder: Path) -> str:
@@ -53,6 +66,15 @@ def _ledgers(folders: Iterable[Path]) -> list[Path]:
     """Another account's ledger, as in /tmp, is not ours to trust."""
     places = dict.fromkeys(folder / NAME for folder in folders)
     return [place for place in places if os.path.isdir(place) and _is_ours(place)]
+
+
+def _names(folder: Path, data_dir: Path) -> bool:
+    """Whether the folder's `.env` sets this `data_dir`."""
+    try:
+        written = in_file(folder / ".env").get("executor_data_dir")
+    except (OSError, UnicodeError):
+        return False
+    return bool(written and Path(written) == data_dir)
 
 
 def _project(here: Path, scripts: Path) -> Path:

@@ -77,6 +77,28 @@ def test_a_program_that_enters_a_project_late_uses_the_projects_ledger(tmp_path)
     assert (tmp_path / "shop/paid.txt").read_text() == "paid\n"
 
 
+@pytest.mark.parametrize("folder", ["shop/reports", "elsewhere"])
+def test_a_script_that_loads_the_projects_env_itself_pays_once(tmp_path, folder):
+    shop, here = tmp_path / "shop", tmp_path / folder
+    assert run(tmp_path, "-m", "executor", "init", "shop").returncode == 0
+    script = shop / "pay.py"
+    script.write_text("import dotenv\ndotenv.load_dotenv()\n" + SCRIPT.replace('os.chdir("..")', ""))
+    assert run(shop, script).returncode == 0
+    refusal = run(here, script).stderr
+    assert (shop / "paid.txt").read_text() == "paid\n"
+
+    [fix] = re.findall(r"EXECUTOR_DATA_DIR=(/\S+)", refusal)
+    assert run(here, script, EXECUTOR_DATA_DIR=fix).returncode == 0
+    assert (shop / "paid.txt").read_text() == "paid\n"
+
+
+def test_a_project_within_another_has_the_ledger_that_its_own_env_names(tmp_path):
+    (tmp_path / "inner").mkdir()
+    for folder in (tmp_path, tmp_path / "inner"):
+        (folder / ".env").write_text("EXECUTOR_DATA_DIR=.executor\n")
+    assert locate(Path(".executor"), Origin(tmp_path / "inner", None)) == tmp_path / "inner/.executor"
+
+
 @pytest.fixture
 def started(tmp_path, monkeypatch):
     """Makes the files and folders, and returns the origin of a script that is started in `a/here`."""
