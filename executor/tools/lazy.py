@@ -21,6 +21,8 @@ from typing import Any
 
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _FRAMES = {GeneratorType: "gi_frame", CoroutineType: "cr_frame", AsyncGeneratorType: "ag_frame"}
+# Finished replies that can still give more pages or be awaited. Nothing about an object tells them from an unrun query.
+_FINISHED = {("slack_sdk", "SlackResponse"), ("slack_sdk", "AsyncSlackResponse"), ("tortoise", "Model")}
 _MOST_FOREIGN = 1_000_000  # parts that objects hand out by their own methods, which could go on for ever
 
 # Where a value lies. An object may keep callbacks and cursors, and one that is opaque leads to a library's state.
@@ -64,9 +66,7 @@ def _is_lazy(value: Any, place: int) -> bool:
         return not value.done() or value.cancelled() or value.exception() is not None
     if place != _IN_DATA:
         return isinstance(value, Iterator) and type(value).__module__ in _LAZY_BY_NATURE
-    # A reply that shows its content is finished, though it may give more pages (Slack's) or be awaited (an ORM's row).
-    kind: Any = type(value)
-    if kind.__str__ is not object.__str__:
+    if any((base.__module__.partition(".")[0], base.__name__) in _FINISHED for base in type(value).__mro__):
         return False
     if hasattr(value, "fetchone") and getattr(value, "description", ()) is None:  # a cursor that has no rows to give
         return False

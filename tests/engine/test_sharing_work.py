@@ -222,3 +222,20 @@ def test_slow_tools_of_one_batch_all_run_at_once(app):
 
     turn = app.execute(chat(*(("pay", {"n": n}) for n in range(40))), request_id="r", principal="bot", ordered=False)
     assert {outcome.status for outcome in turn.outcomes} == {"succeeded"}
+
+
+def test_a_hook_does_not_wait_behind_another_calls_statement(app, database_url):
+    @app.tool(effect="external", timeout=0.5)
+    def pay(n: int):
+        return n
+
+    pay.authorize(lambda n: True)
+    with psycopg.connect(database_url, autocommit=True) as connection:
+        connection.execute(
+            """CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS
+                   $$ BEGIN PERFORM pg_sleep(1); RETURN NULL; END $$;
+               CREATE TRIGGER stall AFTER INSERT ON executor.events
+                   FOR EACH ROW WHEN (NEW.kind = 'rejected') EXECUTE FUNCTION stall()"""
+        )
+    turn = app.execute(chat(("pay", {}), ("pay", {"n": 1})), request_id="req", principal="bot", ordered=False)
+    assert [outcome.status for outcome in turn.outcomes] == ["rejected", "succeeded"]

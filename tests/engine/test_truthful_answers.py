@@ -168,7 +168,7 @@ def test_finished_work_and_libraries_objects_are_not_lazy():
     assert not find_lazy([spent, done, cycle, reply, io.BytesIO(b"x"), range(3), {}.items(), Plain(print), Plain, json])
 
 
-class Posted:
+class Paged:
     """As Slack's SDK answers: the whole reply, which can also be iterated for further pages."""
 
     def __iter__(self):
@@ -184,14 +184,18 @@ class Posted:
         return "posted"
 
 
-class Saved:
-    """As a row of Tortoise ORM, which gives itself when it is awaited."""
+class Query:
+    """It prints well, and does nothing until it is awaited."""
 
     def __await__(self):
         return asyncio.sleep(0, self).__await__()
 
     def __str__(self):
-        return "saved"
+        return "UPDATE posts"
+
+
+Posted = type("SlackResponse", (Paged,), {"__module__": "slack_sdk.web.slack_response"})
+Saved = type("Model", (Query,), {"__module__": "tortoise.models"})  # a row, which gives itself when it is awaited
 
 
 def test_a_finished_reply_is_a_success_although_it_can_be_iterated_or_awaited(app):
@@ -201,7 +205,7 @@ def test_a_finished_reply_is_a_success_although_it_can_be_iterated_or_awaited(ap
         app.tool(effect="external", name="save")(lambda: [Saved(), far.execute("INSERT INTO posts VALUES (1)")])
         [posted], [saved] = ask(app, "post").outcomes, ask(app, "save").outcomes
         assert (posted.result, saved.status) == (["posted"], "succeeded")
-        assert find_lazy([far.execute("SELECT * FROM posts")])
+        assert find_lazy([far.execute("SELECT * FROM posts")]) and find_lazy([Query()]) and find_lazy([Paged()])
 
 
 def test_an_unknown_with_no_reconciler_promises_no_check(app):

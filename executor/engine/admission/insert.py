@@ -140,9 +140,9 @@ async def accept(engine: Engine, caller: Caller, submissions: Sequence[Submissio
 
 def abandon(engine: Engine, submission: Submission) -> None:
     """Give up the claims of a statement whose fate is not known."""
-    while submission.starting:
-        call = submission.starting.popitem()[1]
-        spawn(_hand_back(engine, call.record.ref, call.plan.version, call))
+    for ref in list(submission.starting):
+        if call := submission.starting.pop(ref, None):  # the caller's thread and the statement's may both be here
+            spawn(_hand_back(engine, ref, call.plan.version, call))
 
 
 def _admit(engine: Engine, admissions: list[Admission]) -> Sequence[list[Record]]:

@@ -104,8 +104,8 @@ async def authorize(engine: Engine, call: Call) -> Step | None:
     arguments = plan.tool.validate(proposed, record.defaults or plan.terms["defaults"])
     hook = Invocation(engine, record, plan.tool, plan.tool.authorizer, arguments, context)
     allowed, error = await hook.run(caller)
-    if engine.slots.closed or (caller.loop and (hook.cancelled or isinstance(error, NotStarted))):
-        return _leave(call)  # its process or its caller's loop is ending, which is no answer
+    if engine.slots.closed or isinstance(error, NotStarted) or (caller.loop and hook.cancelled):
+        return _leave(call)  # the hook never ran, or its process or its caller's loop is ending: that is no answer
     if error is not None:
         log().warning("authorize_raised", reference=record.ref, **describe_exception(error))
         message = "The tool's own check gave no answer: it raised or timed out."

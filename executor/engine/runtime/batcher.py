@@ -51,7 +51,7 @@ class Batcher(Generic[Item, Result]):
     ) -> None:
         """Have `done` called with the results or the error. If nothing is under way, this thread does the work."""
         if may_block:
-            hand_over(self._add, _Job(items, done))
+            hand_over(self._add, _Job(items, done), blocks=not self._waits_for_locks)
         else:
             self._add([_Job(items, done)], may_block=False)
 

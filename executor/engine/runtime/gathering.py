@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 from executor.engine.runtime.threads import guarded
 
 T = TypeVar("T")
+_Receiver = tuple[Callable[[list[Any]], None], bool]  # and whether it may block
 
 
 class _Held(threading.local):
-    items: dict[Callable[[list[Any]], None], list[Any]] | None = None
+    items: dict[_Receiver, list[Any]] | None = None
 
 
 _held = _Held()
@@ -26,15 +27,26 @@ class Gathering:
 
     def __exit__(self, *error: object) -> None:
         held, _held.items = _held.items, self._outer
-        for deliver, items in (held or {}).items():
-            deliver(items)
+        if held:
+            _deliver_all(sorted(held.items(), key=lambda pair: pair[0][1]))
 
 
-def hand_over(deliver: Callable[[list[T]], None], item: T) -> None:
+def _deliver_all(deliveries: list[tuple[_Receiver, list[Any]]]) -> None:
+    """One that is interrupted must not cost the others theirs."""
+    (deliver, _), items = deliveries[0]
+    try:
+        deliver(items)
+    finally:
+        if deliveries[1:]:
+            _deliver_all(deliveries[1:])
+
+
+def hand_over(deliver: Callable[[list[T]], None], item: T, *, blocks: bool = False) -> None:
+    """Receivers that may block come last."""
     if (held := _held.items) is None:
         deliver([item])
     else:
-        held.setdefault(deliver, []).append(item)
+        held.setdefault((deliver, blocks), []).append(item)
 
 
 @dataclass(frozen=True, slots=True)

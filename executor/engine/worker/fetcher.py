@@ -82,10 +82,11 @@ class Fetcher:
         if self._in_backlog and slots.free < engine.settings.concurrency // 2:
             time.sleep(_FILL_SECONDS)
         transactional = [tool.name for tool in engine.catalog.tools.values() if tool.effect is Effect.TRANSACTIONAL]
-        found = more = False
+        found = more = no_room = False
         self._cursors.rotate()  # so that a busy queue starves no other
         for cursor in self._cursors:
             room = min(slots.free, _BATCH, slots.free_connections if cursor.transactional else _BATCH)
+            no_room |= not room
             if not room or (cursor.transactional and not transactional):
                 continue
             tools = transactional if cursor.transactional else transactional + self.others_tools
@@ -100,7 +101,7 @@ class Fetcher:
             slots.on_release(self.wake)
         if more and slots.free:
             return 0
-        if found or not slots.free:
+        if found or no_room:  # a slot may have come free before we asked to be woken
             return _SETTLE_SECONDS
         idle = min(_IDLE_LOOK_SECONDS, engine.settings.lease_seconds / 2)
         return min(fetching.seconds_until_due(engine.database.run, self._queues) or idle, idle)

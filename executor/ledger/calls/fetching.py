@@ -24,8 +24,8 @@ class Wanted(NamedTuple):
         return self.queue, as_json(self.tools), self.named
 
 
-_WANTED = f"status = 'pending' AND due_at <= statement_timestamp() AND (tool = ANY({listed(2)})) = $3"
-_FREE = f"{_WANTED} AND coalesce(reserved_until, '-infinity') < statement_timestamp()"
+_FREE = f"""status = 'pending' AND due_at <= statement_timestamp() AND (tool = ANY({listed(2)})) = $3
+    AND coalesce(reserved_until, '-infinity') < statement_timestamp()"""
 _OLDEST = f"""
     SELECT ref FROM executor.jobs WHERE {_FREE} AND queue = $1 AND due_at >= coalesce($5::timestamptz, '-infinity')
     ORDER BY due_at LIMIT $6::int FOR UPDATE SKIP LOCKED"""
@@ -71,7 +71,7 @@ def due_lanes(run: Run, wanted: Wanted) -> dict[Lane, datetime]:
 
     def first(condition: str) -> str:
         return f"""(SELECT tenant_hash, principal_hash, due_at FROM executor.jobs
-            WHERE {_WANTED} AND {_IN_LANES} AND {condition} ORDER BY tenant_hash, principal_hash, due_at LIMIT 1)"""
+            WHERE {_FREE} AND {_IN_LANES} AND {condition} ORDER BY tenant_hash, principal_hash, due_at LIMIT 1)"""
 
     rows = run(
         f"""WITH RECURSIVE l AS (
