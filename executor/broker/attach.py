@@ -93,6 +93,8 @@ class _Host:
             return "the Executor declares no tool. Import the module with your tools where the Celery application is"
         if not issubclass(worker.pool_cls, prefork.TaskPool | thread.TaskPool):
             return "tools need real threads. Use --pool prefork or --pool threads"
+        if worker.options.get("autoscale"):
+            return "a child that is scaled down would hold your own tasks until its tools end. Use --concurrency"
         if getattr(worker, "pool_start_method", "fork") != "fork":
             return "its children are spawned. Set worker_pool_start_method to fork, or use --pool threads"
         if worker.app.connection_for_read().transport.driver_type not in _SAFE_BROKERS:

@@ -26,7 +26,7 @@ EXECUTE = "executor.execute"
 RETRY_SECONDS = 1.0
 _REPORT_SECONDS = 60
 _BAD_VALUE = ("22", "54")  # the SQLSTATE classes that blame what was sent, which no wait can cure
-# Whatever the producer asked for, Celery shows no arguments, stores no result and sets no time limit.
+# Whatever the producer asked for, Celery shows no arguments, stores no result and takes no time limit from it.
 _OUR_HEADERS = {"argsrepr": "-", "kwargsrepr": "-", "ignore_result": True, "timelimit": None}
 
 

@@ -195,6 +195,7 @@ def test_a_worker_that_starts_before_its_ledger_runs_the_teams_tasks_and_keeps_o
 @pytest.mark.parametrize(
     ("options", "settings", "advice"),
     [
+        (["--autoscale", "3,1"], {}, "Use --concurrency"),
         (["-P", "solo"], {}, "Use --pool prefork or --pool threads"),
         ([], {"broker_read_url": "memory://"}, "may lose the messages"),
         ([], {"accept_content": ["yaml"]}, "Add json"),

@@ -326,7 +326,8 @@ def runner(connection: psycopg.Connection[Any], *, prepare: bool, standby: Stand
 
 
 def unknown_revision(found: str) -> SchemaMismatch:
+    advice = "Stop every process that uses it" if found < REVISION else "Upgrade this package"
     return SchemaMismatch(
         f"The ledger's schema is at revision {found}, and this version knows {REVISION}. "
-        "Upgrade this package if it is the older one, then run `executor migrate`."
+        f"{advice}, then run `executor migrate`."
     )
