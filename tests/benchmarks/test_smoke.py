@@ -32,6 +32,7 @@ ROWS = {
     "size": 2,
     "fairness": 1,
     "stall": 1,
+    "upgrade": 1,
 }
 OURS = [contender for contender in CONTENDERS if contender.name.startswith("us") and not contender.broker]
 
@@ -47,7 +48,7 @@ def test_a_service_work_reports_its_rows_with_one_effect_a_call(work, empty_data
     only = "PGMQ" if work == "idle" else ""
     figures = measure(work, tmp_path, "benchmarks.service", database_url=empty_database_url, scale=SCALE, only=only)
     assert len({figure["work"] for figure in figures}) == ROWS[work]
-    assert bool((tmp_path / "effects").read_text()) == (work != "commands")
+    assert bool((tmp_path / "effects").read_text()) == (work not in ("commands", "upgrade"))
 
 
 @pytest.mark.parametrize("contender", OURS, ids=lambda contender: contender.name)
