@@ -14,7 +14,7 @@ from executor.ledger.connection.database import Database, Run
 from executor.ledger.schema.tables import calls, jobs
 
 c = calls.alias("c")
-_WITH_JOBS = c.outerjoin(_j := jobs.alias("j"), _j.c.ref == c.c.ref)
+j = jobs.alias("j")
 
 # A page holds up to this many calls; each can carry two payloads of a mebibyte.
 PAGE = 100
@@ -97,10 +97,13 @@ def position_at(table: str, number: str, time: str, moment: datetime, slack_minu
 
 def page(database: Database, where: Filter, *, after: int | None, newest_first: bool, limit: int) -> list[Record]:
     def search(narrowed: Filter, order: sa.ColumnElement[int], *more: sa.ColumnElement[bool]) -> list[Record]:
-        query = sa.select(sa.text(WITHOUT_RAW)).select_from(_WITH_JOBS).where(*narrowed.conditions(), *more)
+        query = sa.select(c).where(*narrowed.conditions(), *more)
         if after is not None:
             query = query.where(order < after if newest_first else order > after)
-        rows = connection.execute(query.order_by(order.desc() if newest_first else order).limit(limit))
+        # The page is cut before the join, or the planner may join every match first.
+        found = query.order_by(order.desc() if newest_first else order).limit(limit).subquery("c")
+        whole = sa.select(sa.text(WITHOUT_RAW)).select_from(found.outerjoin(j, j.c.ref == found.c.ref))
+        rows = connection.execute(whole.order_by(found.c.seq.desc() if newest_first else found.c.seq))
         return [Record._make(row) for row in rows]
 
     by_own_index = c.c.seq + 0  # keeps the planner from walking through all calls by age
