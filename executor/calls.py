@@ -153,6 +153,22 @@ class Event:
         return _as_json(self)
 
 
+@dataclass(frozen=True, slots=True)
+class Pause:
+    """Calls of the tools that match `tool` stay pending until someone resumes them."""
+
+    id: int
+    tool: str
+    after_loss: bool  # we paused every side effect ourselves, because the database lost commits
+    actor: str
+    reason: str
+    since: datetime
+
+    def to_dict(self) -> JsonObject:
+        """The same names, as JSON values."""
+        return _as_json(self)
+
+
 def _as_json(item: Any) -> JsonObject:
     plain = {}
     for field in fields(item):

@@ -9,10 +9,10 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar, Unpack
 
 from executor import formats, wiring
 from executor.broker import Publisher, broker_kind
-from executor.calls import Event, JsonObject, Outcome
+from executor.calls import Event, JsonObject, Outcome, Pause
 from executor.durations import Duration
 from executor.engine import turns
-from executor.engine.admin import decisions, retention, searches
+from executor.engine.admin import decisions, pausing, retention, searches
 from executor.engine.admin.searches import Filters
 from executor.engine.answering import answers
 from executor.engine.process.catalog import Listing
@@ -29,6 +29,8 @@ from executor.turn import Turn
 from executor.twins import iterator_twin, twin
 
 T = TypeVar("T")
+
+NO_REASON = "No reason was given."
 
 
 class Page(NamedTuple, Generic[T]):
@@ -184,6 +186,20 @@ class Client:
         """Settle an `unknown` call as `succeeded` or `failed`."""
         return answers.outcome(decisions.resolve(self.engine, reference, actor, reason, status, result))
 
+    # Pauses
+
+    def pauses(self) -> list[Pause]:
+        """Those in force."""
+        return pausing.in_force(self.engine)
+
+    def pause(self, tool: str, *, actor: str = "application", reason: str = NO_REASON) -> list[Pause]:
+        """Keep calls of the tools that match the pattern pending, in every process. Returns the pauses in force."""
+        return pausing.pause(self.engine, tool, actor, reason)
+
+    def resume(self, tool: str, *, actor: str = "application", reason: str = NO_REASON) -> list[Pause]:
+        """End the pauses whose own pattern matches this one, and return them."""
+        return pausing.resume(self.engine, tool, actor, reason)
+
     # Retention
 
     def prunable(self, *, older_than: Duration | None = None, **filters: Unpack[Filters]) -> int:
@@ -215,6 +231,9 @@ class Client:
     adeny = twin(deny)
     acancel = twin(cancel)
     aresolve = twin(resolve)
+    apauses = twin(pauses)
+    apause = twin(pause)
+    aresume = twin(resume)
     aprunable = twin(prunable)
     aprune = twin(prune)
 

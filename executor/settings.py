@@ -38,6 +38,10 @@ class Settings(BaseSettings):
     broker_url: str | None = Field(None, repr=False, description="Redis or RabbitMQ; unset means PGMQ in the database")
     data_dir: Path | None = Field(None, description="The embedded ledger's folder. Unset: `./.executor`")
     log_level: LogLevel | None = Field(None, description="Unset: `info` in a worker or server, else `warning`")
+    application: str | None = Field(
+        None, pattern=r"^[\w.-]{1,100}$", description="Whose tools these are. Unset: each tool's top-level module"
+    )
+    durable_without_fsync: bool = Field(False, description="The server keeps commits with `fsync` off, as Neon does")
 
     lease_seconds: Seconds = Field(30, description="How long a silent holder keeps a call")
     concurrency: PositiveInt = Field(64, description="Tools that one process runs at once")

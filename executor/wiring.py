@@ -29,7 +29,8 @@ def open_database(settings: Settings, on_start: Callable[[], None] = lambda: Non
         start,
         pool_size=settings.pool_size,
         tool_pool_size=settings.tool_pool_size,
-        idle_seconds=settings.lease_seconds,
+        lease=settings.lease_seconds,
+        needs_fsync=not settings.durable_without_fsync,
     )
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from executor import Client
 from executor.errors import ConfigurationError
-from executor.ledger.connection.database import libpq_url
+from executor.ledger.connection.address import libpq_url
 from executor.settings import load_settings
 
 

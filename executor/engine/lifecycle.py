@@ -29,7 +29,7 @@ async def run_call(engine: Engine, call: Call) -> None:
                 return
         report = await attempt.run(engine, call)
         # Commit 3: the redacted result. Nobody sees it sooner, so a crash before this is a crash inside the tool.
-        await completer.complete(engine, call.record, report)
+        await completer.complete(engine, call.record, report, call.plan)
     except ExecutorError as error:
         await claims.put_off(engine, call, error)
     finally:

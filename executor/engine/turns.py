@@ -1,8 +1,10 @@
 """The three ways to a turn: submit it to workers, execute it here, or pick it up again."""
 
 import json
+import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from executor import keys
@@ -45,13 +47,19 @@ async def submit(engine: Engine, caller: Caller, items: Iterable[tuple[Any, Mapp
                 if position == 0:
                     raise
                 raise type(error)(f"Item {position}: {error.message}", code=error.code) from None
-        await _learn_tools(engine, caller, [proposal for _, proposal in read])
-        submissions = [
-            insert.prepare(engine, request, proposal, refs, trace, here=False)
-            for (request, proposal), refs in zip(read, await naming.references(engine, caller, read), strict=True)
-        ]
-        began = time.monotonic()
-        await insert.accept(engine, caller, submissions)
+        return await caller.enter(engine.threads, partial(_submit, engine, read, trace), math.inf)
+
+
+async def _submit(
+    engine: Engine, read: Sequence[tuple[Request, Proposal]], trace: str | None, caller: Caller
+) -> list[TurnState]:
+    await _learn_tools(engine, caller, [proposal for _, proposal in read])
+    submissions = [
+        insert.prepare(engine, request, proposal, refs, trace, here=False)
+        for (request, proposal), refs in zip(read, await naming.references(engine, caller, read), strict=True)
+    ]
+    began = time.monotonic()
+    await insert.accept(engine, caller, submissions)
     return [TurnState(one.proposal, one.records, one.replayed, began) for one in submissions]
 
 
@@ -63,29 +71,34 @@ async def execute(
         request, proposal = await _read(engine, caller, response, options)
         if not proposal.calls:
             return TurnState(proposal, [], [])
-        if engine.policy_cache.cached is None:
-            await caller.offload(engine.offloads, engine.policy_cache.refresh)
-        await _learn_tools(engine, caller, [proposal])
-        [refs] = await naming.references(engine, caller, [(request, proposal)])
-        if engine.replays.expects(refs) and (settled := await _replay(engine, caller, request, proposal, refs)):
-            return TurnState(proposal, settled, [True] * len(refs))
-        submission = insert.prepare(engine, request, proposal, refs, trace, here=True)
-        watch = submission.watch = engine.watchers.add([row["ref"] for row in submission.admission.rows])
-        try:
-            insert.ask_for_claims(engine, submission, Origin(caller, watch))
-            await insert.accept(engine, caller, [submission], quiet_for=min(seconds / 10, _LONGEST_QUIET))
-            engine.watchers.update_one(watch, submission.records)
-            refs = [record.ref for record in submission.records]
-            records = [watch.records[ref] for ref in refs]
-            if any(map(waiter.may_change, records)):
-                driver = Driver(engine, caller, watch, submission.admission.rows)
-                records = await waiter.follow(engine, caller, watch, refs, seconds, driver)
-        except BaseException:
-            if caller.loop is None:  # such as Ctrl-C. A cancelled task's statement still ends on its own thread
-                insert.abandon(engine, submission)
-            raise
-        finally:
-            engine.watchers.remove(watch)
+        if engine.policy_cache.cached is None:  # an embedded ledger's start does not count against the timeout
+            await caller.offload(engine.offloads, lambda: engine.database.url)
+        return await caller.enter(engine.threads, partial(_execute, engine, request, proposal, trace, seconds), seconds)
+
+
+async def _execute(
+    engine: Engine, request: Request, proposal: Proposal, trace: str | None, seconds: float, caller: Caller
+) -> TurnState:
+    began = time.monotonic()
+    if engine.policy_cache.cached is None:
+        await caller.offload(engine.offloads, engine.policy_cache.refresh)
+    await _learn_tools(engine, caller, [proposal])
+    [refs] = await naming.references(engine, caller, [(request, proposal)])
+    if engine.replays.expects(refs) and (settled := await _replay(engine, caller, request, proposal, refs)):
+        return TurnState(proposal, settled, [True] * len(refs))
+    submission = insert.prepare(engine, request, proposal, refs, trace, here=True)
+    watch = submission.watch = engine.watchers.add([row["ref"] for row in submission.admission.rows])
+    try:
+        insert.ask_for_claims(engine, submission, Origin(caller, watch))
+        await insert.accept(engine, caller, [submission], quiet_for=min(seconds / 10, _LONGEST_QUIET))
+        engine.watchers.update_one(watch, submission.records)
+        refs = [record.ref for record in submission.records]
+        records = [watch.records[ref] for ref in refs]
+        if any(map(waiter.may_change, records)):
+            driver = Driver(engine, caller, watch, submission.admission.rows)
+            records = await waiter.follow(engine, caller, watch, refs, began + seconds - time.monotonic(), driver)
+    finally:
+        engine.watchers.remove(watch)
     engine.replays.remember(refs)
     unfinished = any(record.status in OPEN for record in records)
     return TurnState(proposal, records, submission.replayed, rows=submission.admission.rows if unfinished else ())

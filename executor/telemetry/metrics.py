@@ -12,6 +12,8 @@ _replays = Counter("executor_replays", "Repeats that were answered from the ledg
 _latency = Histogram("executor_call_seconds", "From accepting a call to its end.", ["tool"], buckets=_BUCKETS)
 
 overrides = Counter("executor_late_overrides", "Late successes that overrode a `failed`.")
+lost_commits = Counter("executor_lost_commits", "Times that this process found a commit gone from the database.")
+expired = Counter("executor_expired_calls", "Calls that were skipped because they did not start in time.")
 overruns = Gauge("executor_overrunning_tools", "Tools that still run past their timeout.")
 
 calls = cache(_calls.labels)

@@ -10,9 +10,11 @@ import psycopg
 
 from executor.client import Client
 from executor.errors import ConfigurationError
-from executor.ledger.connection.database import Database, libpq_url
+from executor.ledger.connection.address import libpq_url
+from executor.ledger.connection.database import Database
 
 PGMQ = ""  # as a `broker_url`. None would let the user's own broker in, from a variable or `.env`
+_ADMINISTER_LEASE = 3600  # so that a copy or a drop, which waits for a checkpoint, has minutes
 
 
 class Scratch(NamedTuple):
@@ -39,7 +41,7 @@ def template(server_url: str) -> Iterator[str]:
 
 
 def _administer(server_url: str, statement: str) -> None:
-    server = Database(lambda: server_url)
+    server = Database(lambda: server_url, lease=_ADMINISTER_LEASE, needs_fsync=False)  # the ledger's client checks
     with server.translating(), server.connect(check_schema=False) as connection:
         try:
             connection.execute(statement)

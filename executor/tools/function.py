@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from functools import partial
 from inspect import Parameter
 from itertools import islice
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
@@ -19,7 +20,7 @@ _MOST_ITEMS = 1_000_000  # more than a stored result can hold
 class Function:
     """A tool's body or one of its hooks. `parameters` holds only those that the model fills."""
 
-    __slots__ = ("_function", "context_name", "doc", "is_async", "name", "parameters", "variadic")
+    __slots__ = ("_function", "context_name", "doc", "is_async", "module", "name", "parameters", "variadic")
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function) or isinstance(function, type):
@@ -34,6 +35,7 @@ class Function:
         described = [layer for layer in layers if not isinstance(layer, partial) or "__name__" in vars(layer)]
         self.name: str = getattr(described[0], "__name__", "")
         self.doc: str = next(filter(None, map(inspect.getdoc, described[:1])), "")
+        self.module = _top_module(layers[-1])
         self.context_name: str | None = None
         self.parameters: dict[str, Parameter] = {}
         self.variadic = False
@@ -101,6 +103,13 @@ def _final(result: Any) -> Any:
         items = list(islice(result, _MOST_ITEMS))
         return items if len(items) < _MOST_ITEMS else [*items, result]  # what is left is then found to be lazy
     return result
+
+
+def _top_module(function: Any) -> str:
+    """The package that defines it, or else its file's name: the same whether that file is run or imported."""
+    names = getattr(function, "__globals__", {})
+    module = names.get("__package__") or Path(names.get("__file__", "")).stem or getattr(function, "__module__", None)
+    return str(module).partition(".")[0]
 
 
 def _layers(function: Any) -> Iterator[Any]:

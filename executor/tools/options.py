@@ -26,6 +26,7 @@ class ToolOptions(TypedDict, total=False):
     schema: JsonObject | None
     timeout: Duration | None
     attempts: int | None
+    retry_for: Duration | None
     key_ttl: Duration | None
     repeatable: bool
     once_per: Sequence[str]

@@ -55,6 +55,15 @@ class Tool(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<Tool {self.name} ({self.effect})>"
 
+    @property
+    def retries_in_doubt(self) -> bool:
+        """Whether workers may go on trying an `unknown` call.
+
+        A tool that only sets a state could undo a later call by that, unless `serialize_by` has kept those waiting.
+        """
+        uses_key = self.body.context_name is not None and not self.repeatable
+        return self.effect is Effect.IDEMPOTENT and (uses_key or bool(self.serialize_by))
+
     def validate(self, arguments: JsonObject, defaults: str | None = None) -> Arguments:
         """Check a model's arguments, or raise `InvalidArguments`, which names fields and rules but no value.
 
@@ -101,6 +110,7 @@ class Tool(Generic[P, R]):
         self.effect = given.effect()
         self.timeout = given.duration("timeout")
         self.attempts = given.count("attempts")
+        self.retry_for = given.duration("retry_for")
         self.key_ttl = given.duration("key_ttl") or _KEY_TTL
         self.repeatable = bool(given.typed("repeatable", bool))
         self.within = given.duration("within")

@@ -1,4 +1,4 @@
-"""Move the state of live calls to `jobs`, and keep hashes in 16 bytes. `calls` and `intents` are rewritten once."""
+"""Move live calls' state to `jobs`, keep hashes in 16 bytes, and add permits and pauses. `calls` is rewritten once."""
 
 from alembic import op
 
@@ -41,6 +41,8 @@ CREATE TABLE executor.jobs (
     key_ttl double precision,
     keep_raw boolean,
     serial text COLLATE "C",
+    retrying boolean,
+    application text COLLATE "C",
     CONSTRAINT jobs_fit_their_status CHECK (
         CASE WHEN status = 'running' THEN due_at IS NOT NULL AND token = version
             WHEN status < 'running' THEN due_at IS NOT NULL AND raw IS NOT NULL
@@ -96,10 +98,42 @@ CREATE INDEX calls_denied ON executor.calls (denied_digest, left(ref, 11)) WHERE
 ALTER TABLE executor.intents ALTER hash TYPE uuid USING hash::uuid;
 """
 
+_OTHERS = """
+CREATE TABLE executor.permits (
+    token bigint PRIMARY KEY,
+    kind text NOT NULL,
+    ref text COLLATE "C" NOT NULL,
+    tool text COLLATE "C" NOT NULL,
+    serial text COLLATE "C",
+    expires_at timestamptz NOT NULL);
+CREATE INDEX permits_by_call ON executor.permits (ref);
+
+CREATE TABLE executor.pauses (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    tool text COLLATE "C" NOT NULL,
+    after_loss boolean NOT NULL,
+    actor text NOT NULL,
+    reason text NOT NULL,
+    paused_at timestamptz NOT NULL,
+    resumed_at timestamptz);
+CREATE UNIQUE INDEX pauses_in_force ON executor.pauses (tool, after_loss) WHERE resumed_at IS NULL;
+CREATE TRIGGER versioned AFTER INSERT OR UPDATE OR DELETE ON executor.pauses
+    FOR EACH ROW EXECUTE FUNCTION executor.change_policy_version();
+-- A role that may pause need not be one that may change the policy.
+ALTER FUNCTION executor.change_policy_version() SECURITY DEFINER SET search_path = pg_catalog, pg_temp;
+
+CREATE FUNCTION executor.commit_lost() RETURNS boolean LANGUAGE plpgsql AS $$
+    BEGIN RAISE SQLSTATE 'EXL01' USING MESSAGE = 'the ledger has lost a commit that this client saw'; END $$;
+GRANT EXECUTE ON FUNCTION executor.commit_lost() TO PUBLIC;
+
+ALTER TABLE executor.workers ADD applications text[] NOT NULL DEFAULT '{}', ADD trouble text;
+DELETE FROM executor.workers;  -- all have been stopped, and each says again what it has when it starts
+"""
+
 
 def upgrade() -> None:
     connection = op.get_bind()
-    connection.exec_driver_sql(_JOBS + _CALLS)
+    connection.exec_driver_sql(_JOBS + _CALLS + _OTHERS)
     if connection.exec_driver_sql("SELECT 1 FROM executor.calls LIMIT 1").first():
         connection.exec_driver_sql("ANALYZE executor.calls, executor.jobs, executor.intents")
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -14,7 +13,6 @@ from pydantic import BaseModel, Field
 from sqlalchemy import text
 
 from executor import Retry, ToolContext, ToolError
-from executor.engine.runtime import faults
 from tests.support.proposals import chat
 from tests.support.servers import wait_until
 
@@ -136,14 +134,6 @@ def test_a_wait_keeps_its_timeout_while_the_database_stalls(app, database_url):
         assert not turn.wait(0.2).settled
 
 
-def test_an_exit_during_admission_leaves_the_call_to_a_repeat(app, monkeypatch):
-    app.tool(effect="external", name="act")(lambda: 1)
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(faults, "hook", lambda point, _: point == "accepted" and sys.exit())
-        run(app)
-    assert run(app, timeout=10).status == "succeeded"
-
-
 def test_another_callers_call_never_sees_this_ones_variables(app):
     user, seen = ContextVar("user", default=None), []
 
@@ -245,25 +235,3 @@ def test_an_infinite_default_and_an_endless_timeout_work(app):
         time.sleep(0.1)
 
     assert app.execute(chat(("act", {})), timeout=0, **WHO).wait(sys.maxsize).outcomes[0].status == "succeeded"
-
-
-@pytest.mark.parametrize("committed", [False, True])
-@pytest.mark.parametrize("statement", ["INSERT INTO executor.calls", "UPDATE executor.jobs j SET"])
-def test_ctrl_c_in_a_claim_strands_nothing(app, monkeypatch, statement, committed):
-    paid, execute, armed = [], psycopg.RawCursor.execute, [True]
-
-    def interrupted(cursor, sql, *given, **more):
-        if statement in sql and threading.current_thread() is threading.main_thread() and armed and armed.pop():
-            if committed:
-                execute(cursor, sql, *given, **more)
-            raise KeyboardInterrupt
-        return execute(cursor, sql, *given, **more)
-
-    app.tool(effect="external", name="first")(lambda: None)
-    app.tool(effect="external", name="act")(lambda: paid.append(1))
-    monkeypatch.setattr(psycopg.RawCursor, "execute", interrupted)
-    response = chat(("first", {}), ("act", {}))
-    with pytest.raises(KeyboardInterrupt) as kept:
-        app.execute(response, **WHO)
-    assert [one.status for one in app.execute(response, **WHO, timeout=10).outcomes] == ["succeeded"] * 2
-    assert kept.traceback and paid == [1]

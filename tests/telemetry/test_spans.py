@@ -94,6 +94,19 @@ with tracer.start_as_current_span("request"):
     assert family(exported(tmp_path)) == sorted(expected)
 
 
+def test_a_tool_that_never_returns_has_a_span_with_an_error(python, tmp_path):
+    script = f"""
+import os, threading
+from tests.telemetry.traced import app
+app.tool(effect="external", name="stuck", timeout=0.2)(lambda: threading.Event().wait())
+app.execute({chat(("stuck", {}))!r}, request_id="r", principal="bot")
+os._exit(0)"""
+    with python("-c", script) as process:
+        assert process.wait(90) == 0
+    [span] = [span for span in exported(tmp_path) if span["name"] == "execute_tool stuck"]
+    assert (span["status"]["status_code"], span["attributes"]["error.type"]) == ("ERROR", "timeout")
+
+
 def test_the_manuals_set_up_exports_spans(python):
     [set_up] = blocks("docs/monitoring.md", "python")
     submit = f"import executor; executor.Client().submit({RESPONSE!r}, request_id='r', principal='bot')"
@@ -102,5 +115,5 @@ def test_the_manuals_set_up_exports_spans(python):
 
 
 def test_with_no_sdk_there_is_no_span_and_no_trace_to_store():
-    with spans.accepting("submit") as trace, spans.running(None, "tool", "call", "op", 1) as inner:
-        assert (trace, inner) == (None, None)
+    with spans.accepting("submit") as trace:
+        assert (trace, spans.attempt(None, "tool", "call", "op", 1)) == (None, None)

@@ -1,20 +1,25 @@
 """What a person can decide about a call."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
 from executor.calls import Status
 from executor.engine.admin import searches
 from executor.engine.answering import endings
-from executor.engine.execution import reports
+from executor.engine.execution import completer, reports
 from executor.engine.process.engine import Engine
 from executor.engine.requests import read_name
 from executor.engine.worker import rescuer
 from executor.errors import Forbidden, InvalidRequest, WrongState
+from executor.ledger.access import pauses
+from executor.ledger.calls import permits
 from executor.ledger.calls.records import Record
 from executor.ledger.calls.transitions import Transition
 
 _LONGEST_REASON = 4096
+_RETRY_SECONDS = 5.0
+_WAITING = [Status.PENDING, Status.AWAITING_APPROVAL]
 
 _Decide = Callable[[Record, str, str], Transition]
 
@@ -45,7 +50,7 @@ def cancel(engine: Engine, reference: str, actor: str, reason: str) -> Record:
         message = f"It was cancelled: {reason}"
         return endings.end(record, Status.SKIPPED, "cancelled", message, kind="cancelled", actor=actor, reason=reason)
 
-    return _decide(engine, reference, actor, reason, "cancelled", [Status.PENDING, Status.AWAITING_APPROVAL], decide)
+    return _decide(engine, reference, actor, reason, "cancelled", _WAITING, decide)
 
 
 def resolve(engine: Engine, reference: str, actor: str, reason: str, status: str, result: Any) -> Record:
@@ -55,7 +60,10 @@ def resolve(engine: Engine, reference: str, actor: str, reason: str, status: str
         raise InvalidRequest("A failed call has no result. Leave it out, and say what happened in the reason.")
 
     def decide(record: Record, actor: str, reason: str) -> Transition:
+        if record.status != Status.UNKNOWN and not (status == Status.SUCCEEDED and _is_held(engine, record)):
+            raise _wrong_state(record, "resolved", [Status.UNKNOWN])
         if status == Status.FAILED:
+            _await_retry(engine, record)
             message = f"A person found that it did not happen: {reason}"
             return endings.end(record, Status.FAILED, "resolved", message, kind="resolved", actor=actor, reason=reason)
         report = reports.result(result, engine.catalog.redactor_for(record.tool), engine.settings.max_result_bytes)
@@ -63,28 +71,56 @@ def resolve(engine: Engine, reference: str, actor: str, reason: str, status: str
             raise InvalidRequest(f"{report.text} Finish that work, and pass its values.")
         return endings.succeed(record, report, "resolved", actor=actor, reason=reason)
 
-    return _decide(engine, reference, actor, reason, "resolved", [Status.UNKNOWN], decide)
+    return _decide(engine, reference, actor, reason, "resolved", list(Status), decide)
+
+
+def read_decision(engine: Engine, actor: str, reason: str) -> tuple[str, str]:
+    return read_name("actor", actor, engine.limits.id_length), read_name("reason", reason, _LONGEST_REASON)
+
+
+def _await_retry(engine: Engine, record: Record) -> None:
+    """A retry that is on its way could still have the effect. One that starts later changes the call's version."""
+    give_up_at = time.monotonic() + _RETRY_SECONDS
+    while permits.of_call(engine.database.run, record.ref).is_retried:
+        if time.monotonic() > give_up_at:
+            raise WrongState(
+                f"A worker is trying {record.ref} again just now, so it may yet happen. Wait for that attempt to end, "
+                f"and look again. To stop further ones, run `executor pause {record.tool}`."
+            )
+        time.sleep(0.02)
+
+
+def _is_held(engine: Engine, record: Record) -> bool:
+    """After a loss of commits, a call that looks as if it had not started may have had its effect."""
+    holds = [pause for pause in engine.policy_cache.refresh().pauses if pause.after_loss]
+    return record.status in _WAITING and any(pauses.covers(hold, record.tool, record.effect) for hold in holds)
 
 
 def _decide(
     engine: Engine, reference: str, actor: str, reason: str, verb: str, statuses: list[Status], decide: _Decide
 ) -> Record:
-    actor = read_name("actor", actor, engine.limits.id_length)
-    reason = read_name("reason", reason, _LONGEST_REASON)
+    actor, reason = read_decision(engine, actor, reason)
     while True:
         record = searches.call(engine, reference)
         if record.status == Status.AWAITING_APPROVAL and record.overdue:
             rescuer.expire(engine, [record])
             continue
         if record.status not in statuses:
-            raise WrongState(
-                f"{record.ref} is {record.status} now, and only a call that is {' or '.join(statuses)} can be {verb}."
-            )
+            raise _wrong_state(record, verb, statuses)
         if record.tool not in engine.catalog.tools:
             engine.catalog.published()
-        [applied] = engine.writer.write([decide(record, actor, engine.catalog.redactor_for(record.tool).text(reason))])
+        transition = decide(record, actor, engine.catalog.redactor_for(record.tool).text(reason))
+        if completer.is_unclaimed_success(transition):
+            applied = completer.override(engine, transition)
+        else:
+            [applied] = engine.writer.write([transition])
         if applied.won:
             engine.notifier.wake_waiters([record.ref])
             if applied.record.status == Status.PENDING:
                 engine.notifier.wake_workers([record.queue])
             return applied.record
+
+
+def _wrong_state(record: Record, verb: str, statuses: list[Status]) -> WrongState:
+    fitting = " or ".join(statuses)
+    return WrongState(f"{record.ref} is {record.status} now, and only a call that is {fitting} can be {verb}.")

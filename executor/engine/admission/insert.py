@@ -83,6 +83,8 @@ def prepare(
         }
         if listing:
             row["effect"] = listing.effect
+            if call.name in catalog.tools:
+                row["application"] = listing.application
         if call.arguments is None:
             assert call.error
             row |= _ended(ref, Status.REJECTED, call.error.code, catalog.redactor.text(call.error.message))
@@ -107,6 +109,7 @@ def ask_for_claims(engine: Engine, submission: Submission, origin: Origin) -> No
         return
     records = [admission.as_record(row, now) for row in rows]
     places = order.places(records, engine.catalog) if len(records) > 1 else {}
+    claims = []
     for record, proposed in zip(records, submission.proposal.calls, strict=True):
         tool = engine.catalog.tools.get(record.tool)
         if tool is None or tool.authorizer or proposed.arguments is None:
@@ -115,8 +118,11 @@ def ask_for_claims(engine: Engine, submission: Submission, origin: Origin) -> No
         if checks.check(engine, call, (proposed.arguments, copy_json(submission.request.context))):
             continue
         call.plan.version = record.version
-        if (claim := steps.plain_claim(call, engine.settings)) and not checks.take_slot(engine, call):
-            submission.admission.claims[record.ref], submission.starting[record.ref] = claim, call
+        if claim := steps.plain_claim(call, engine.settings):
+            claims.append((call, claim))
+    for call, claim in claims:  # last, so that no error comes between a slot and the statement that answers for it
+        if not checks.take_slot(engine, call):
+            submission.admission.claims[call.record.ref], submission.starting[call.record.ref] = claim, call
 
 
 async def accept(engine: Engine, caller: Caller, submissions: Sequence[Submission], quiet_for: float = 0) -> None:
@@ -138,11 +144,10 @@ async def accept(engine: Engine, caller: Caller, submissions: Sequence[Submissio
                     submission.replayed[position] = _is_replay(engine, row, record)
 
 
-def abandon(engine: Engine, submission: Submission) -> None:
+def _abandon(engine: Engine, submission: Submission) -> None:
     """Give up the claims of a statement whose fate is not known."""
-    for ref in list(submission.starting):
-        if call := submission.starting.pop(ref, None):  # the caller's thread and the statement's may both be here
-            spawn(_hand_back(engine, ref, call.plan.version, call))
+    for ref, call in submission.starting.items():
+        spawn(_hand_back(engine, ref, call.plan.version, call))
 
 
 def _admit(engine: Engine, admissions: list[Admission]) -> Sequence[list[Record]]:
@@ -154,7 +159,7 @@ def _admitted(engine: Engine, chunk: list[Submission], answer: Sequence[list[Rec
     """Start what was claimed, and wake workers for what was not. This runs even if the caller has gone."""
     if isinstance(answer, Exception):
         for submission in chunk:
-            abandon(engine, submission)
+            _abandon(engine, submission)
             if submission.watch:
                 submission.watch.wake()
         return
@@ -168,7 +173,7 @@ def _admitted(engine: Engine, chunk: list[Submission], answer: Sequence[list[Rec
                 call.record = record
                 spawn(lifecycle.run_call(engine, call))
                 continue
-            if record.token == row["version"]:  # claimed, but its caller gave up or the lease has been taken back
+            if record.token == row["version"]:  # claimed, but the lease has been taken back
                 spawn(_hand_back(engine, record.ref, row["version"], call))
             elif call:
                 engine.release(call)

@@ -29,7 +29,8 @@ class Report(NamedTuple):
     kind: Kind
     code: str | None
     text: str  # the redacted result as JSON, or the redacted message
-    after: float | None = None
+    after: float | None = None  # the pause that it asks for
+    retry_for: float = 0  # since the first attempt, for how long it may be tried past its attempts
 
 
 NOT_STARTED = Report(Kind.NOT_STARTED, "not_started", "It was claimed, but the tool never started.")
@@ -45,17 +46,17 @@ def end(
     *,
     kind: str | None = None,
     shown: JsonObject | None = None,
+    may_retry: bool = False,
     **options: Any,
 ) -> Transition:
     """Every ending but success. If an earlier attempt may have had its effect, the only honest one is `unknown`."""
     if record.doubt and record.status != Status.UNKNOWN and status is not Status.UNKNOWN:
         status, message = Status.UNKNOWN, f"{message} An earlier attempt may have had its effect."
-    if status is Status.UNKNOWN and record.keep_raw:
-        options["due"] = FIRST_CHECK_SECONDS
-    answer = answers.refusal(record.ref, status, code, message, **(shown or {}))
-    return Transition(
-        record, status, kind or status.value, {**(changes or {}), "answer": answer, "code": code}, **options
-    )
+    changes = {**(changes or {}), "answer": answers.refusal(record.ref, status, code, message, **(shown or {}))}
+    if status is Status.UNKNOWN:
+        changes["retrying"] = bool(may_retry and record.retrying)
+        options["due"] = FIRST_CHECK_SECONDS if record.keep_raw or changes["retrying"] else None
+    return Transition(record, status, kind or status.value, changes | {"code": code}, **options)
 
 
 def time_to_start(settings: Settings, approved: bool) -> float:
@@ -84,17 +85,44 @@ def after_attempt(record: Record, token: int, report: Report, first_pause: float
     if report.kind is Kind.REFUSED:
         return end(record, Status.FAILED, report.code, report.text)
     if report.kind is Kind.NOT_STARTED:
-        return Transition(
-            record, Status.PENDING, "released", {"attempts": record.attempts - 1}, due=0, code=report.code
-        )
+        unspent = {"attempts": record.attempts - 1}
+        return Transition(record, Status.PENDING, "released", unspent, due=report.after or 0, code=report.code)
     changes: JsonObject = {"crashes": record.crashes + 1} if report is LEASE_EXPIRED else {}
     if report.kind is Kind.UNSURE and record.effect in (Effect.EXTERNAL, Effect.IDEMPOTENT):
         changes["doubt"] = True
-    if record.attempts >= (record.max_attempts or 0) or (record.effect == Effect.EXTERNAL and "doubt" in changes):
-        status = Status.UNKNOWN if "doubt" in changes else Status.FAILED
-        return end(record, status, report.code, report.text, changes)
     seconds = pause(first_pause, record.attempts) if report.after is None else report.after
+    if record.attempts >= (record.max_attempts or 0) or (record.effect == Effect.EXTERNAL and "doubt" in changes):
+        # A call in doubt goes on as `unknown`, so that its caller is not kept waiting.
+        left = 0 if record.doubt and record.retrying else report.retry_for - tried_for(record)
+        if left <= (report.after or 0):
+            status = Status.UNKNOWN if "doubt" in changes else Status.FAILED
+            return end(record, status, report.code, report.text, changes, may_retry=True)
+        seconds = min(max(seconds, first_pause), left)
     return Transition(record, Status.PENDING, "retry_scheduled", changes, due=seconds, ready=seconds, code=report.code)
+
+
+def tried_for(record: Record) -> float:
+    return (record.read_at - (record.started_at or record.read_at)).total_seconds()
+
+
+def still_unknown(record: Record, kind: str, changes: JsonObject, due: float | None, **options: Any) -> Transition:
+    unchanged = {"answer": record.answer, "code": record.code}
+    return Transition(record, Status.UNKNOWN, kind, changes | unchanged, due, **options)
+
+
+def stop_retrying(record: Record, code: str) -> Transition | None:
+    """From here on only a reconciler or a person can settle it."""
+    if record.status != Status.UNKNOWN or not record.retrying:
+        return None
+    due = FIRST_CHECK_SECONDS if record.keep_raw else None
+    return still_unknown(record, "retries_ended", {"retrying": False}, due, code=code)
+
+
+def after_retry(record: Record, report: Report) -> Transition | None:
+    """Record a further attempt at an `unknown` call. A refusal says nothing of the attempts before it."""
+    if report.kind is Kind.HAPPENED and record.status in (Status.UNKNOWN, Status.FAILED):
+        return succeed(record, report)
+    return stop_retrying(record, "tool_error") if report.kind is Kind.REFUSED else None
 
 
 def after_check(record: Record, report: Report) -> Transition | None:

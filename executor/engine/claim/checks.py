@@ -5,7 +5,7 @@ from typing import Any
 
 from executor.ascii_json import encode
 from executor.calls import DEFAULT_QUEUE, Effect, JsonObject, Status
-from executor.engine.answering.endings import end, start_expired, time_to_start
+from executor.engine.answering.endings import end, start_expired, time_to_start, tried_for
 from executor.engine.claim import steps
 from executor.engine.claim.steps import Step
 from executor.engine.execution.invoke import Invocation, NotStarted
@@ -16,6 +16,7 @@ from executor.engine.process.plan import MissingContext, make_plan
 from executor.errors import ExecutorError, InvalidArguments
 from executor.ledger.calls.records import Record
 from executor.ledger.calls.scheduling import Delay
+from executor.settings import Settings
 from executor.telemetry.logs import describe_exception, log
 from executor.tools import Tool
 
@@ -36,7 +37,7 @@ def check(engine: Engine, call: Call, given: tuple[JsonObject, JsonObject] | Non
 def _check(engine: Engine, call: Call, given: tuple[JsonObject, JsonObject] | None) -> Step | None:
     record, place, settings = call.record, call.place, engine.settings
     tool = engine.catalog.tools.get(record.tool)
-    if tool is None:
+    if tool is None or (call.is_workers and engine.catalog.is_foreign(record)):
         return _not_ours(engine, call)
     if call.is_workers and record.queue != (queue := tool.queue or DEFAULT_QUEUE):
         # At once the first time. After that with a pause, since two deploys may each think it the other's.
@@ -66,14 +67,14 @@ def _check(engine: Engine, call: Call, given: tuple[JsonObject, JsonObject] | No
     if place.spoiled_by:
         message = f"The effect of an earlier call of this turn, {place.spoiled_by}, cannot be relied on."
         return end(record, Status.SKIPPED, "earlier_call_failed", message, shown)
-    if _is_too_late(engine, call):
-        return start_expired(record, settings, shown)
-    if doubt := _unsafe_to_repeat(record, tool):
+    if not plan.pause and _is_too_late(engine, call):
+        return steps.guarded(call, start_expired(record, settings, shown))
+    if doubt := unsafe_to_repeat(record, tool, settings):
         return end(record, Status.UNKNOWN, *doubt)
     if plan.verdict.decision == "deny":
         code = "denied_by_rule" if plan.verdict.rule else "no_rule"
         return steps.end(call, Status.DENIED, code, f"Denied by policy: {plan.verdict.reason}.")
-    return None
+    return steps.wait_for_resume(call, plan.pause, settings) if plan.pause else None
 
 
 def take_slot(engine: Engine, call: Call) -> Step | None:
@@ -127,15 +128,26 @@ def _raw(record: Record) -> tuple[JsonObject, JsonObject]:
 
 
 def _not_ours(engine: Engine, call: Call) -> Step:
-    record = call.record
-    listing = engine.catalog.find(record.tool)
-    if listing and (
-        listing.live or (call.is_workers and listing.queue != record.queue)
-    ):  # its worker may be restarting
+    record, settings = call.record, engine.settings
+    listing = None if record.tool in engine.catalog.tools else engine.catalog.find(record.tool)
+    # Its worker may be restarting.
+    if listing and (listing.live or (call.is_workers and listing.queue != record.queue)):
         return Delay(record, 0, queue=listing.queue)
+    if call.is_workers and _is_another_applications(engine, record):
+        return start_expired(record, settings) if _is_too_late(engine, call) else steps.wait(record, settings)
     shown = {"arguments": engine.catalog.shown(record.tool, _raw(record)[0])} if record.effect is None else {}
     name = engine.catalog.redactor.text(record.tool)
     return end(record, Status.REJECTED, "unknown_tool", f"There is no tool named {name!r}.", shown)
+
+
+def _is_another_applications(engine: Engine, record: Record) -> bool:
+    """If not, its tool is one that a deploy has removed, or that a model has made up.
+
+    Two applications can have one name. So a call that its tool's code has checked is never rejected for want of it.
+    """
+    catalog, listing = engine.catalog, engine.catalog.find(record.tool)
+    is_listed_elsewhere = listing is not None and listing.application not in catalog.applications
+    return is_listed_elsewhere or record.tool in catalog.tools or record.arguments_digest is not None
 
 
 def _newer_worker_differs(engine: Engine, record: Record, tool: Tool[Any, Any]) -> bool:
@@ -157,12 +169,13 @@ def _is_too_late(engine: Engine, call: Call) -> bool:
     return not blockers.waits_for_person(engine.database.run, record, {})
 
 
-def _unsafe_to_repeat(record: Record, tool: Tool[Any, Any]) -> tuple[str, str] | None:
+def unsafe_to_repeat(record: Record, tool: Tool[Any, Any], settings: Settings) -> tuple[str, str] | None:
     """An earlier attempt was made on terms that may no longer hold."""
     if record.attempts and tool.effect != record.effect and (record.doubt or record.effect == Effect.READ):
         return "effect_changed", f"It was tried as {record.effect}, and the tool is now {tool.effect}."
     if record.doubt and record.started_at:
         key_ttl = min(record.key_ttl or 0, tool.key_ttl)
-        if (record.read_at - record.started_at).total_seconds() >= key_ttl:
-            return "key_expired", "The other side no longer remembers its key, so it cannot be tried again safely."
+        on_its_way = min(tool.timeout or settings.tool_timeout_seconds, key_ttl / 10)
+        if tried_for(record) + on_its_way >= key_ttl:
+            return "key_expired", "The other side may no longer remember its key, so it cannot be tried again safely."
     return None

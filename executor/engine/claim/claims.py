@@ -1,14 +1,17 @@
 """The second commit: a pending call's claim, or whatever stands in its place."""
 
 import time
+from collections.abc import Sequence
 
 from executor.calls import Status
 from executor.engine.claim import limits, spending, steps
 from executor.engine.claim.steps import Step
 from executor.engine.execution import completer
+from executor.engine.process import blockers
 from executor.engine.process.call import Call
 from executor.engine.process.engine import Engine
 from executor.engine.runtime import faults
+from executor.engine.runtime.batcher import Batcher
 from executor.errors import DatabaseUnavailable, ExecutorError
 from executor.ledger.calls.scheduling import Delay
 from executor.ledger.calls.transitions import Applied, Transition
@@ -24,6 +27,9 @@ async def commit(engine: Engine, call: Call, obstacle: Step | None) -> bool:
     if isinstance(written, Transition):
         written = await engine.writer.claims.submit(written)
     elif isinstance(written, Delay):
+        # A delay has no guard, so nothing else would tell this process that the pause has ended.
+        if blockers.is_pause(written.waiting_for) and await _policy_has_changed(engine, call):
+            return True
         await engine.writer.delays.submit(written)
     if not isinstance(written, Applied):
         return False
@@ -32,8 +38,7 @@ async def commit(engine: Engine, call: Call, obstacle: Step | None) -> bool:
         return True
     if _is_undecided(written):  # it was decided under a policy that has changed since
         engine.release(call)
-        await engine.threads.switch()
-        engine.policy_cache.refresh()
+        await _policy_has_changed(engine, call)
         return True
     if written.record.token == written.transition.version:  # claimed, but taken back before we heard of it
         await completer.hand_back(engine, call.record.ref, written.record.token)
@@ -50,7 +55,8 @@ async def _claim(engine: Engine, call: Call) -> Applied | Delay:
             if not _is_undecided(applied):
                 return applied
             # An equal call is in its way, or the policy has changed. Either shows under the locks.
-        while (decided := await engine.batcher(limits.decide, waits_for_locks=True).submit(call)) == limits.COUNT_FIRST:
+        under_locks: Batcher[Call, limits.Decided] = engine.batcher(limits.decide, waits_for_locks=True)
+        while (decided := await under_locks.submit(call)) == limits.COUNT_FIRST:
             await engine.threads.switch()
             spending.count_windows(engine, call)
             call.slot.renewed_at = time.monotonic()
@@ -59,6 +65,17 @@ async def _claim(engine: Engine, call: Call) -> Applied | Delay:
     except ExecutorError:  # the claim may have committed all the same
         await completer.hand_back(engine, call.record.ref, call.plan.version)
         raise
+
+
+async def _policy_has_changed(engine: Engine, call: Call) -> bool:
+    """Since the call was checked. If so, the new one is read."""
+    refreshes: Batcher[Call, bool] = engine.batcher(_refresh_policy)
+    return await refreshes.submit(call)
+
+
+def _refresh_policy(engine: Engine, calls: list[Call]) -> Sequence[bool]:
+    version = engine.policy_cache.refresh().version
+    return [call.plan.policy_version != version for call in calls]
 
 
 def _is_undecided(applied: Applied) -> bool:

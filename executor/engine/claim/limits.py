@@ -4,6 +4,7 @@ They are decided in one transaction, under a lock on each thing that they share.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 from executor.calls import Status
@@ -11,23 +12,24 @@ from executor.engine.claim import repeats, spending, steps
 from executor.engine.process import blockers
 from executor.engine.process.call import Call
 from executor.engine.process.engine import Engine
-from executor.ledger.calls import budgets, lookups, scheduling
+from executor.ledger.calls import budgets, lookups, permits, scheduling
 from executor.ledger.calls.scheduling import Delay
 from executor.ledger.calls.transitions import Applied, Transition, apply_if_unchanged
 from executor.ledger.connection.database import Run
+from executor.ledger.connection.failures import Locked
 
 # One of the call's budgets must first count the calls that are already in its window.
 COUNT_FIRST: Literal["count first"] = "count first"
 Decided = Applied | Delay | Literal["count first"]
 
 
-def decide(engine: Engine, calls: list[Call]) -> Sequence[Decided]:
-    decided = engine.database.transact(lambda run: _decide(run, engine, calls))
+def decide(engine: Engine, calls: list[Call]) -> Sequence[Decided | Locked]:
+    decided = engine.row_locks.avoid(lambda free: engine.database.transact(partial(_decide, engine, free)), calls)
     engine.writer.announce([one for one in decided if isinstance(one, Applied)])
     return decided
 
 
-def _decide(run: Run, engine: Engine, calls: Sequence[Call]) -> list[Decided]:
+def _decide(engine: Engine, calls: Sequence[Call], run: Run) -> list[Decided]:
     """Run again after a lost reply, it finds its own versions and answers the same."""
     if names := {name for call in calls for name in _lock_names(call)}:
         scheduling.lock(run, names)
@@ -36,7 +38,7 @@ def _decide(run: Run, engine: Engine, calls: Sequence[Call]) -> list[Decided]:
     limits = _Limits(run, engine, unchanged)
     chosen = {call.record.ref: limits.step(call) for call in unchanged}
     # A call that has changed gets a claim, whose guard fails and so tells whether the change was our own.
-    chosen = {call.record.ref: chosen.get(call.record.ref, steps.claim(call, engine.settings)) for call in calls}
+    chosen = {call.record.ref: chosen.get(call.record.ref) or steps.claim(call, engine.settings) for call in calls}
     transitions = [step for step in chosen.values() if isinstance(step, Transition)]
     claimed = apply_if_unchanged(run, [one for one in transitions if one.status is Status.RUNNING])
     others = [one for one in transitions if one.status is not Status.RUNNING]
@@ -71,7 +73,8 @@ class _Limits:
         capped = {call.plan.tool.name for call in calls if call.plan.tool.max_concurrency}
         self._repeats = repeats.Repeats(run, engine, calls)
         self._serials = lookups.serial_holders(run, serials) if serials else {}
-        self._running = {tool: lookups.count_running(run, tool) for tool in capped}
+        self._overrun_serials = permits.serials_in_use(run, serials) if serials else set()
+        self._running = {tool: permits.usage(run, tool).running for tool in capped}
         self.spending = spending.Spending(run)
 
     def step(self, call: Call) -> Transition | Delay | Literal["count first"]:
@@ -82,6 +85,9 @@ class _Limits:
             return self._ask(call, "approval_rule", plan.terms["rule_id"])
         if plan.serial and self._serials.get(plan.serial, record).ref != record.ref:
             return steps.wait(record, settings, blockers.serial_name(plan.serial))
+        if plan.serial and plan.serial in self._overrun_serials:
+            # A line moves only once nobody holds its value, so a call that does must look for itself.
+            return steps.wait(record, settings, None if record.serial else blockers.serial_name(plan.serial))
         if plan.tool.max_concurrency and self._running[record.tool] >= plan.tool.max_concurrency:
             return steps.wait(record, settings, blockers.cap_name(record.tool))
         if not self.spending.is_ready(record, plan):

@@ -3,7 +3,7 @@
 import json
 from typing import Any, Literal
 
-from executor.calls import Effect, JsonObject, Status
+from executor.calls import Effect, JsonObject, Pause, Status
 from executor.engine.answering import endings
 from executor.engine.process import blockers
 from executor.engine.process.call import Call
@@ -36,7 +36,7 @@ def intents(call: Call) -> list[str]:
 def claim(call: Call, settings: Settings, *, if_first: bool = False, measures: str | None = None) -> Transition:
     record, plan = call.record, call.plan
     changes = plan.terms | {"attempts": record.attempts + 1, "serial": plan.serial or record.serial}
-    changes["intents"] = [hash_ for hash_ in intents(call) if plan.intents[hash_].taken] or None
+    changes["intents"] = (plan.intents_taken or None) if intents(call) else None
     changes["measures"] = measures
     if record.doubt:  # the other side's memory of the key began with the first attempt
         del changes["key_ttl"]
@@ -74,9 +74,21 @@ def end(
 def wait(record: Record, settings: Settings, name: str | None = None) -> Delay:
     """Look again more seldom as the wait grows. A line may be long, so its calls rely on being woken."""
     age = (record.read_at - record.created_at).total_seconds()
-    if blockers.is_line(name):
+    if blockers.is_line(name) or blockers.is_pause(name):
         return Delay(record, max(4 * age, 10 * settings.lease_seconds), name)
     return Delay(record, min(max(age / 2, _SOONEST_LOOK), settings.lease_seconds), name)
+
+
+def wait_for_resume(call: Call, pause: Pause, settings: Settings) -> Delay:
+    delay = wait(call.record, settings, blockers.pause_name(pause))
+    delay.intents = call.plan.intents_taken if pause.after_loss and call.record.token is None else None
+    return delay
+
+
+def guarded(call: Call, transition: Transition) -> Transition:
+    """For an ending that a pause would have prevented."""
+    transition.policy = call.plan.policy_version
+    return transition
 
 
 def _guards(call: Call) -> JsonObject:

@@ -2,20 +2,23 @@
 
 import asyncio
 import time
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 from executor.calls import Effect
 from executor.engine.answering import endings
 from executor.engine.answering.endings import Report
 from executor.engine.execution import completer, reports
-from executor.engine.execution.invoke import Invocation, NotStarted
+from executor.engine.execution.invoke import OUTAGE_PAUSE_SECONDS, Invocation, NotStarted, Overran, persist
 from executor.engine.process.call import Call
 from executor.engine.process.engine import Engine
 from executor.engine.runtime import faults
 from executor.engine.runtime.threads import on_event_loop
-from executor.errors import Unknown
-from executor.ledger.calls.tool_transaction import ToolTransaction, tool_transaction
+from executor.errors import ExecutorError, Unknown
+from executor.ledger.calls import permits
+from executor.ledger.calls.permits import Permit
+from executor.ledger.calls.tool_transaction import LedgerTrouble, ToolTransaction, tool_transaction
 from executor.ledger.calls.transitions import Applied
 from executor.telemetry import spans
 
@@ -25,11 +28,45 @@ _USABLE = 0.9  # of a lease; the rest allows for the moments between the check a
 async def run(engine: Engine, call: Call) -> Report | None:
     """What the attempt proves about its effect. None if a transactional tool has committed that already."""
     kind = _TransactionalAttempt if call.plan.tool.effect is Effect.TRANSACTIONAL else _Attempt
-    attempt = kind(engine, call)
-    value, error = await attempt.run(call.origin.caller)
+    give_up_at = time.monotonic() + engine.settings.lease_seconds
+    while True:
+        attempt = kind(engine, call)
+        value, error = await attempt.run(call.origin.caller)
+        lacks_connection = isinstance(error, LedgerTrouble) and not error.had_begun
+        if not lacks_connection or engine.slots.closed or time.monotonic() > give_up_at:
+            break
+        await engine.threads.switch()
+        time.sleep(OUTAGE_PAUSE_SECONDS)
+    if isinstance(error, Overran) and (call.plan.serial or call.plan.tool.max_concurrency):
+        await _go_on_counting(engine, call, attempt)
     if on_event_loop() and not reports.is_small(value if error is None else error):
         await engine.threads.switch()  # or redacting it would stall the loop
     return attempt.report(value, error)
+
+
+def enter(attempt: Invocation, held_since: float) -> AbstractContextManager[object]:
+    """The last step before a tool's first line."""
+    record = attempt.record
+    faults.reach("claimed", record.ref)
+    if time.monotonic() - held_since > attempt.engine.settings.lease_seconds * _USABLE:
+        raise NotStarted
+    attempt.span = spans.attempt(record.trace, record.tool, record.call_id, record.ref, record.attempts)
+    return attempt.span.current() if attempt.span else nullcontext()
+
+
+def leave(attempt: Invocation, value: Any, error: BaseException | None) -> Report:
+    faults.reach("returned", attempt.record.ref)
+    return reports.report(attempt, value, error)
+
+
+async def _go_on_counting(engine: Engine, call: Call, attempt: Invocation) -> None:
+    """Before its call stops being `running`, so that there is no moment at which it does not count."""
+    permit = Permit(call.record.version, "overrun", call.record.ref, call.record.tool, call.plan.serial)
+    await engine.threads.switch()
+    with suppress(ExecutorError):
+        persist(partial(permits.add, engine.database.for_results, permit, engine.settings.lease_seconds))
+    engine.slots.permits[permit.token] = permit
+    attempt.keep_until_ended(permit)
 
 
 class _Attempt(Invocation):
@@ -37,7 +74,7 @@ class _Attempt(Invocation):
         plan = call.plan
         super().__init__(engine, call.record, plan.tool, plan.tool.body, plan.arguments, plan.context)
         assert call.slot
-        self._slot = call.slot
+        self._slot, self._plan = call.slot, plan
         self._slot.token = call.record.token
 
     def interrupt(self) -> None:
@@ -46,18 +83,13 @@ class _Attempt(Invocation):
             super().interrupt()
 
     def surroundings(self) -> AbstractContextManager[object]:
-        record = self.record
-        faults.reach("claimed", record.ref)
-        if time.monotonic() - self._slot.renewed_at > self.engine.settings.lease_seconds * _USABLE:
-            raise NotStarted
-        return spans.running(record.trace, record.tool, record.call_id, record.ref, record.attempts)
+        return enter(self, self._slot.renewed_at)
 
     def report(self, value: Any, error: BaseException | None) -> Report | None:
-        faults.reach("returned", self.record.ref)
-        return reports.report(self, value, error)
+        return leave(self, value, error)
 
     async def ended_late(self, value: Any, error: BaseException | None) -> None:
-        await completer.complete(self.engine, self.record, self.report(value, error))
+        await completer.complete(self.engine, self.record, self.report(value, error), self._plan)
 
 
 class _TransactionalAttempt(_Attempt):
@@ -70,16 +102,16 @@ class _TransactionalAttempt(_Attempt):
         return False  # `ctx.db` blocks: on a shared loop, a wait for a lock would stop the tool that holds it
 
     def call(self, db: Any = None) -> Applied:
-        database, lease = self.engine.database, self.engine.settings.lease_seconds
-        with tool_transaction(database, self.record.version, self.timeout, lease) as transaction:
+        with tool_transaction(self.engine.database, self.record.version, self.timeout) as transaction:
             self._transaction = transaction
             try:
+                if self.late:  # it waited for its connection
+                    raise NotStarted
                 value = super().call(transaction.connection)
                 value = asyncio.run(value) if self.function.is_async else value
             finally:
                 self._transaction = None
-            faults.reach("returned", self.record.ref)
-            report = reports.report(self, value, None)
+            report = leave(self, value, None)
             if report.kind is not endings.Kind.HAPPENED:
                 raise Unknown(report.text)  # rolls back, and is recorded as any other exception
             applied = transaction.finish(endings.succeed(self.record, report))

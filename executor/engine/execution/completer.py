@@ -1,7 +1,7 @@
 """The third commit: getting an outcome into the ledger, however long the database is away."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 
@@ -10,36 +10,65 @@ from executor.engine.answering import endings
 from executor.engine.answering.endings import Report
 from executor.engine.execution.invoke import OUTAGE_PAUSE_SECONDS, persist
 from executor.engine.process.engine import Engine
-from executor.errors import DatabaseUnavailable, ExecutorError
+from executor.engine.process.plan import Plan
+from executor.errors import DatabaseUnavailable, ExecutorError, NotFound
 from executor.ledger.calls import budgets, lookups, scheduling
 from executor.ledger.calls.records import Record
 from executor.ledger.calls.transitions import Applied, Transition, apply_if_unchanged
 from executor.ledger.connection.database import Run
+from executor.ledger.connection.failures import BadValue, Locked
 from executor.telemetry import metrics
-from executor.telemetry.logs import log
+from executor.telemetry.logs import describe_exception, log
 
 
-async def complete(engine: Engine, claimed: Record, report: Report | None) -> None:
+async def complete(engine: Engine, claimed: Record, report: Report | None, plan: Plan) -> None:
     """The slot stays taken meanwhile, so the lease is renewed and the results in memory are bounded."""
     if report:
         pause = engine.settings.retry_seconds
-        await settle(engine, claimed, lambda record: endings.after_attempt(record, claimed.version, report, pause))
+        await settle(
+            engine, claimed, lambda record: endings.after_attempt(record, claimed.version, report, pause), plan
+        )
 
 
-async def settle(engine: Engine, record: Record, choose: Callable[[Record], Transition | None]) -> None:
-    """Write what `choose` picks for the call as it stands, until that is applied or it picks nothing."""
-    transition = choose(record)
-    while transition is not None:
-        try:
-            if transition.record.status == Status.FAILED:
-                applied = await _override(engine, transition)
-            else:
-                applied = await engine.writer.results.submit(transition)
-        except DatabaseUnavailable:
-            await engine.threads.switch()
-            time.sleep(OUTAGE_PAUSE_SECONDS)
-        else:
-            transition = None if applied.won else choose(applied.record)
+async def settle(
+    engine: Engine, record: Record, choose: Callable[[Record], Transition | None], plan: Plan | None = None
+) -> Record:
+    """Write what `choose` picks for the call as it stands, until that is applied or it picks nothing.
+
+    A result cannot be had again, so it is kept through any error that a wait or an operator could cure.
+    """
+    duty, failure = object(), None
+    try:
+        while transition := choose(record):
+            engine.health.begin(duty, "record a result")
+            try:
+                if is_unclaimed_success(transition):
+                    await engine.threads.switch()
+                    applied = override(engine, transition, plan.intents_taken if plan else ())
+                else:
+                    applied = await engine.writer.results.submit(transition)
+            except ExecutorError as error:
+                told = {"reference": record.ref, "status": transition.status} | describe_exception(error)
+                if _is_hopeless(engine, error):
+                    log().error("result_not_recorded", **told)
+                    return record
+                if failure != (failure := error.code):
+                    log().warning("result_waits", **told)
+                engine.health.end(duty) if isinstance(error, Locked) else engine.health.fail(error)
+                await engine.threads.switch()
+                time.sleep(OUTAGE_PAUSE_SECONDS)
+                continue
+            record = applied.record
+            if applied.won:
+                break
+        return record
+    finally:
+        engine.health.end(duty)
+
+
+def _is_hopeless(engine: Engine, error: ExecutorError) -> bool:
+    is_leaving = engine.slots.closed and not isinstance(error, DatabaseUnavailable)
+    return is_leaving or isinstance(error, NotFound | BadValue)
 
 
 async def hand_back(engine: Engine, ref: str, token: int) -> None:
@@ -53,21 +82,28 @@ async def hand_back(engine: Engine, ref: str, token: int) -> None:
             )
 
 
-async def _override(engine: Engine, transition: Transition) -> Applied:
-    """The effect did happen, so the call takes back the intents and the budget that its failure freed."""
-    record, transition.code = transition.record, "overrode_failed"
+def is_unclaimed_success(transition: Transition) -> bool:
+    """A success of a call that holds no intents: it was resolved as `failed`, or the ledger has lost its claim."""
+    record = transition.record
+    return transition.status is Status.SUCCEEDED and (record.status == Status.FAILED or record.token is None)
+
+
+def override(engine: Engine, transition: Transition, intents: Collection[str] = ()) -> Applied:
+    """The effect did happen, so the call takes its intents and its share of the budgets."""
+    record = transition.record
+    if had_failed := record.status == Status.FAILED:
+        transition.code = "overrode_failed"
 
     def work(run: Run) -> list[Applied]:
         scheduling.lock(run, [budgets.lock_name(record.principal)])
         results = apply_if_unchanged(run, [transition])
         if results[0].won:
-            scheduling.retake_intents(run, record.ref)
+            scheduling.retake_intents(run, record.ref, intents)
             budgets.forget(run, record.principal)
         return results
 
-    await engine.threads.switch()
     [applied] = results = engine.database.transact(work)
-    if applied.won:
+    if applied.won and had_failed:
         metrics.overrides.inc()
         log().error("late_success_overrode_failed", reference=record.ref, tool=record.tool)
     engine.writer.announce(results)

@@ -18,11 +18,13 @@ from executor.engine.requests import UNSTORABLE
 from executor.engine.runtime.callers import Caller
 from executor.engine.runtime.continuations import Resume, spawn, suspend
 from executor.engine.runtime.gathering import OnLoop, hand_over
-from executor.errors import DatabaseUnavailable
+from executor.errors import DatabaseUnavailable, ExecutorError
 from executor.ledger.calls import scheduling
+from executor.ledger.calls.permits import Permit
 from executor.ledger.calls.records import Record
 from executor.redaction import REDACTED
-from executor.telemetry.logs import log
+from executor.telemetry import spans
+from executor.telemetry.logs import describe_exception, log
 from executor.tools import Arguments, Function, Tool, ToolContext
 
 if TYPE_CHECKING:
@@ -60,10 +62,13 @@ class Invocation:
         self.context = context
         self.timeout = tool.timeout or engine.settings.tool_timeout_seconds
         self.late = False
+        self.span: spans.Attempt | None = None
         self.cancelled = False  # from outside, as when its loop ends
         self._begun = False
         self._task: asyncio.Task[None] | None = None
         self._ending: Ending | None = None
+        self._permit: Permit | None = None
+        self._has_ended_late = False
 
     async def run(self, caller: Caller) -> Ending:
         """How the function ended, or `Overran` at its deadline. Its ending then goes to `ended_late`."""
@@ -72,6 +77,12 @@ class Invocation:
 
     async def ended_late(self, value: Any, error: BaseException | None) -> None:
         """It may block."""
+
+    def keep_until_ended(self, permit: Permit) -> None:
+        """After `Overran`. It may block."""
+        self._permit = permit  # before the check, as in `_finish_late`: one of the two sees the other
+        if self._has_ended_late:
+            self.engine.give_up(permit)
 
     @property
     def on_loop(self) -> bool:
@@ -153,6 +164,10 @@ class Invocation:
             await self.engine.threads.switch()
             await self.ended_late(value, error)
         finally:
+            self._has_ended_late = True
+            if self._permit:
+                await self.engine.threads.switch()
+                self.engine.give_up(self._permit)
             self.engine.slots.count_overrun(-1)
 
     def _overrun(self) -> None:
@@ -161,8 +176,10 @@ class Invocation:
         log().warning("tool_overran", reference=self.record.ref, tool=self.tool.name, overrunning=slots.overruns)
         if slots.overruns > self.engine.settings.max_overruns:
             log().error("stuck_tools_take_slots", overrunning=slots.overruns, free_slots=slots.free)
+        if self.span:
+            self.span.time_out()
+        self.engine.threads.run(self.interrupt)  # neither this nor recording the overrun should wait for the other
         self._resume((None, Overran() if self._begun else NotStarted()))
-        self.interrupt()
 
     def _tool_context(self, db: "Connection | None") -> ToolContext:
         record = self.record
@@ -179,7 +196,10 @@ class Invocation:
         if secrets := self.secrets():
             value = secrets.hide(value)
         name, value = (UNSTORABLE.sub("\ufffd", text)[: engine.limits.id_length] for text in (name, value))
-        persist(lambda: scheduling.add_label(engine.database.run, self.record.ref, name, value), lambda: self.late)
+        try:
+            persist(lambda: scheduling.add_label(engine.database.run, self.record.ref, name, value), lambda: self.late)
+        except ExecutorError as error:
+            log().warning("label_not_recorded", reference=self.record.ref, **describe_exception(error))
 
 
 def persist(work: Callable[[], T], gives_up: Callable[[], bool] = lambda: False) -> T:

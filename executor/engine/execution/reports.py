@@ -8,7 +8,7 @@ from executor.engine.answering.answers import TRUNCATED
 from executor.engine.answering.endings import NOT_STARTED, Kind, Report
 from executor.engine.execution.invoke import Invocation, NotStarted, Overran
 from executor.errors import Retry, ToolError, Unknown
-from executor.ledger.calls.tool_transaction import TransactionEnded
+from executor.ledger.calls.tool_transaction import LedgerTrouble, TransactionEnded
 from executor.redaction import Redactor, storable
 from executor.telemetry.logs import describe_exception, log
 from executor.tools.lazy import find_lazy
@@ -56,9 +56,18 @@ def _read(invocation: Invocation, value: Any, error: BaseException | None) -> Re
             return Report(Kind.UNSURE, "tool_unsure", _message(error, redactor) or "The tool cannot tell.")
         case Retry(after=after):
             seconds = min(after, _LONGEST_RETRY) if isinstance(after, int | float) and after >= 0 else None
-            return Report(Kind.POSTPONED, "tool_busy", "The tool asked to be tried again later.", seconds)
+            return Report(
+                Kind.POSTPONED,
+                "tool_busy",
+                "The tool asked to be tried again later.",
+                seconds,
+                invocation.tool.retry_for or 0,
+            )
         case NotStarted():
             return NOT_STARTED
+        case LedgerTrouble(cause=cause):
+            log().warning("attempt_handed_back", reference=invocation.record.ref, **describe_exception(cause))
+            return Report(Kind.NOT_STARTED, cause.code, cause.message, engine.settings.retry_seconds)
         case Overran():
             return Report(Kind.UNSURE, "timeout", f"The tool did not answer within {invocation.timeout:g} seconds.")
         case TransactionEnded():

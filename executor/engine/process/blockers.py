@@ -1,17 +1,18 @@
-"""What a pending call waits behind: another call, a `serialize_by` value, or its tool's cap."""
+"""What a pending call waits behind: another call, a `serialize_by` value, its tool's cap, or a pause."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from executor import keys
-from executor.calls import Status
-from executor.ledger.calls import lookups
+from executor.calls import Pause, Status
+from executor.ledger.access import pauses
+from executor.ledger.calls import lookups, permits
 from executor.ledger.calls.records import Record
 from executor.ledger.connection.database import Run
 from executor.tools import Tool
 
 # Calls that wait for one of these stand in a line, and are woken one at a time.
-# Each must sort after `p`, which is how `scheduling.lines` tells them from references.
+# Each must sort after `q`, which is how `scheduling` tells them from references and pauses.
 _SERIAL = "serial "
 _CAP = "tool "
 
@@ -24,6 +25,14 @@ def cap_name(tool: str) -> str:
     return _CAP + tool
 
 
+def pause_name(pause: Pause) -> str:
+    return f"{pauses.WAITING}{pause.id}"
+
+
+def is_pause(name: str | None) -> bool:
+    return name is not None and name.startswith(pauses.WAITING)
+
+
 def is_line(name: str | None) -> bool:
     return name is not None and name.startswith((_SERIAL, _CAP))
 
@@ -31,15 +40,18 @@ def is_line(name: str | None) -> bool:
 def openings(run: Run, names: Collection[str], tools: Mapping[str, Tool[Any, Any]]) -> dict[str, int | None]:
     """How many of the calls that wait for each name could go ahead now. None is all of them."""
     found: dict[str, int | None] = {}
-    if refs := [name for name in names if not is_line(name)]:
+    if refs := [name for name in names if name.startswith(keys.PREFIX)]:
         found |= dict.fromkeys(lookups.ended(run, refs))
+    if paused := set(filter(is_pause, names)):
+        found |= dict.fromkeys(paused.difference(map(pause_name, pauses.in_force(run))))
     if serials := [name.removeprefix(_SERIAL) for name in names if name.startswith(_SERIAL)]:
-        found |= {serial_name(serial): 1 for serial in serials - lookups.serial_holders(run, serials).keys()}
+        held = lookups.serial_holders(run, serials).keys() | permits.serials_in_use(run, serials)
+        found |= {serial_name(serial): 1 for serial in serials if serial not in held}
     for name in names:
         if name.startswith(_CAP) and (tool := tools.get(name.removeprefix(_CAP))):
             if tool.max_concurrency is None:
                 found[name] = None
-            elif (room := tool.max_concurrency - lookups.count_running(run, tool.name)) > 0:
+            elif (room := tool.max_concurrency - permits.usage(run, tool.name).running) > 0:
                 found[name] = room
     return found
 
@@ -58,6 +70,8 @@ def waits_for_person(run: Run, record: Record, known: Mapping[str, Record]) -> b
     passed = set()
     while record.status == Status.PENDING and record.ref not in passed:
         passed.add(record.ref)
+        if is_pause(record.waiting_for):
+            return record.waiting_for in [*map(pause_name, pauses.in_force(run))]
         ahead = blocker(run, record, known)
         if ahead is None:
             return False

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from executor.ascii_json import encode
 from executor.calls import DEFAULT_QUEUE, JsonObject, ToolSpec
 from executor.ledger.access import workers
+from executor.ledger.calls.records import Record
 from executor.ledger.connection.database import Database
 from executor.redaction import REDACTED, Redactor
 from executor.settings import Settings
@@ -30,15 +31,13 @@ class Listing(NamedTuple):
     repeatable: bool
     redact: tuple[str, ...]
     keep: tuple[str, ...]
+    application: str
     live: bool = True
 
     @classmethod
     def of(cls, tool: Tool[Any, Any]) -> "Listing":
-        queue = tool.queue or DEFAULT_QUEUE
-        parameters = tool.spec.parameters
-        return cls(
-            tool.name, tool.description, parameters, tool.effect.value, queue, tool.repeatable, tool.redact, tool.keep
-        )
+        kind = tool.effect.value, tool.queue or DEFAULT_QUEUE, tool.repeatable
+        return cls(tool.name, tool.description, tool.spec.parameters, *kind, tool.redact, tool.keep, tool.body.module)
 
     @property
     def spec(self) -> ToolSpec:
@@ -53,7 +52,7 @@ class Catalog:
         self._database = database
         self._extended = lru_cache(maxsize=1024)(self.redactor.extend)
         self._listing_of = lru_cache(maxsize=1024)(self._describe)
-        self._published: dict[str, Listing] = {}
+        self.last_published: dict[str, Listing] = {}
         self._read_at = -_FRESH_SECONDS
 
     def own(self) -> list[Listing]:
@@ -62,11 +61,23 @@ class Catalog:
     def find(self, name: str) -> Listing | None:
         """Our own tool, or else what was last read of the workers'. Never asks the database."""
         tool = self.tools.get(name)
-        return self._listing_of(tool) if tool else self._published.get(name)
+        return self._listing_of(tool) if tool else self.last_published.get(name)
+
+    def application(self, tool: Tool[Any, Any]) -> str:
+        return self._listing_of(tool).application
+
+    @property
+    def applications(self) -> list[str]:
+        return list({listing.application for listing in self.own()})
+
+    def is_foreign(self, record: Record) -> bool:
+        """Whether the call is for another application's code than ours of that name."""
+        tool = self.tools.get(record.tool)
+        return record.application not in (None, tool and self.application(tool))
 
     def label(self, name: str) -> str:
         """A model chooses the names that it calls, so only known ones go in logs and metrics."""
-        return name if name in self.tools or name in self._published else metrics.OTHER
+        return name if name in self.tools or name in self.last_published else metrics.OTHER
 
     @property
     def stale(self) -> bool:
@@ -76,28 +87,30 @@ class Catalog:
         """Read the workers' tools. The newest worker describes each, but what any of them hides stays hidden."""
         found: dict[str, Listing] = {}
         known = workers.known(self._database.run)
-        served = {queue for worker in known if worker.live for queue in worker.queues}
+        served = {
+            (queue, fields["application"]) for one in known if one.live for queue in one.queues for fields in one.tools
+        }
         for worker in sorted(known, key=lambda worker: worker.live):
             for fields in worker.tools:
-                if not worker.live and fields["queue"] in served:
-                    continue  # its queue's present workers say what exists
+                if not worker.live and (fields["queue"], fields["application"]) in served:
+                    continue  # its application's present workers on that queue say what exists
                 listing = Listing(**{name: fields[name] for name in Listing._fields[:-1]}, live=worker.live)
                 earlier = found.get(listing.name, listing)
                 found[listing.name] = listing._replace(
                     redact=tuple(sorted({*listing.redact, *earlier.redact})),
                     keep=tuple(sorted(set(listing.keep) & set(earlier.keep))),
                 )
-        self._published, self._read_at = found, time.monotonic()
+        self.last_published, self._read_at = found, time.monotonic()
         return found
 
     def newest(self, name: str) -> Listing | None:
-        return (self.published() if self.stale else self._published).get(name)
+        return (self.published() if self.stale else self.last_published).get(name)
 
     def redactor_for(self, name: str) -> Redactor:
         """A name that nobody knows may be a slip for any tool, so it gets the secret fields of them all."""
         if listing := self.find(name):
             return self._extended(listing.redact, listing.keep)
-        listings = [*self.own(), *self._published.values()]
+        listings = [*self.own(), *self.last_published.values()]
         return self._extended(tuple(sorted({field for listing in listings for field in listing.redact})), ())
 
     def shown(self, name: str, arguments: JsonObject) -> str:
@@ -109,4 +122,5 @@ class Catalog:
         return encode(self.redactor.value(dict.fromkeys(arguments, REDACTED)))
 
     def _describe(self, tool: Tool[Any, Any]) -> Listing:
-        return Listing.of(tool)._replace(redact=(*tool.redact, *self._settings.redact_fields))
+        redact, application = (*tool.redact, *self._settings.redact_fields), self._settings.application
+        return Listing.of(tool)._replace(redact=redact, application=application or tool.body.module)

@@ -3,24 +3,35 @@
 import asyncio
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from executor.engine.process import blockers
 from executor.engine.process.call import Call
 from executor.engine.process.catalog import Catalog, Tools
+from executor.engine.process.health import Health
 from executor.engine.process.heartbeat import Heartbeat
 from executor.engine.process.notifier import Notifier, Publish
 from executor.engine.process.order import TurnOrder
 from executor.engine.process.policy_cache import PolicyCache
 from executor.engine.process.replays import Replays
+from executor.engine.process.row_locks import RowLocks
 from executor.engine.process.slots import Slots
 from executor.engine.process.watchers import Watchers
 from executor.engine.process.writer import Writer
 from executor.engine.runtime.batcher import Batcher, Item, Result
 from executor.engine.runtime.threads import Threads, start_loop
+from executor.errors import ExecutorError
+from executor.ledger.access import pauses
+from executor.ledger.calls import permits
+from executor.ledger.calls.permits import Permit
 from executor.ledger.connection import notifications
 from executor.ledger.connection.database import Database
+from executor.ledger.connection.witness import Witness
 from executor.settings import Settings
+from executor.telemetry import metrics
+from executor.telemetry.logs import log
 
 _OFFLOAD_THREADS = 16  # they mostly wait for a connection, so more would gain nothing
 
@@ -39,15 +50,18 @@ class Engine:
         self.slots = Slots(settings)
         self.heartbeat = Heartbeat(database, self.threads, self.slots, settings.lease_seconds)
         self.notifier = Notifier(database, self.threads, publish)
-        self.writer = Writer(database, self.threads, self.watchers, self.catalog, self.notifier)
+        self.row_locks = RowLocks(database)
+        self.writer = Writer(database, self.threads, self.watchers, self.catalog, self.notifier, self.row_locks)
+        self.health = Health(settings, self.slots)
         self.replays = Replays(database)
         self._batchers: dict[object, Batcher[Any, Any]] = {}
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._listener: notifications.Listener | None = None
+        database.on_lost_commit = self._hold
 
     def batcher(
-        self, work: Callable[["Engine", list[Item]], Sequence[Result]], **options: Any
+        self, work: Callable[["Engine", list[Item]], Sequence[Result | Exception]], **options: Any
     ) -> Batcher[Item, Result]:
         """This process's one batcher for a function."""
         found = self._batchers.get(work)
@@ -59,6 +73,14 @@ class Engine:
             self.slots.release(call.slot)
             call.slot = None
             self.watchers.wake(call.record.ref)
+
+    def give_up(self, permit: Permit) -> None:
+        """Safe to call twice. It blocks."""
+        if self.slots.permits.pop(permit.token, None):
+            lines = [blockers.cap_name(permit.tool), *([blockers.serial_name(permit.serial)] if permit.serial else [])]
+            with suppress(ExecutorError):  # it runs out within a lease
+                permits.remove(self.database.run, permit.token)
+                self.writer.wake_unblocked(lines)
 
     def loop(self) -> asyncio.AbstractEventLoop:
         with self._lock:
@@ -86,3 +108,10 @@ class Engine:
         if self._loop and drained:
             self._loop.call_soon_threadsafe(self._loop.stop)
         self.database.close()
+
+    def _hold(self, lost: Witness) -> None:
+        """A commit of this process is gone, so any call that looks new or pending may have had its effect."""
+        pauses.hold(self.database.for_leases, lost)
+        metrics.lost_commits.inc()
+        log().error("commits_lost", reference=lost.ref, committed_at=lost.at.isoformat(), see="executor doctor")
+        self.watchers.mark_stale(None)

@@ -1,4 +1,4 @@
-"""The one thread that renews this process's leases and reservations, and enforces its tools' deadlines."""
+"""The one thread that renews this process's leases, permits and reservations, and enforces its tools' deadlines."""
 
 import threading
 import time
@@ -8,7 +8,7 @@ from contextlib import suppress
 from executor.engine.process.slots import Slots
 from executor.engine.runtime.threads import Threads
 from executor.errors import ExecutorError
-from executor.ledger.calls import fetching, scheduling
+from executor.ledger.calls import fetching, permits, scheduling
 from executor.ledger.connection.database import Database
 
 # A lease is renewed once it is a quarter old, and that is checked twice as often, so several renewals may fail.
@@ -27,7 +27,7 @@ class Heartbeat:
         self._changed = threading.Condition(threading.Lock())
         self._deadlines: dict[Callable[[], None], float] = {}
         self._wakes_at: float | None = None  # None while there is no thread
-        self._used_at = 0.0
+        self._used_at = self._permits_renewed_at = 0.0
         self._renewing = False
 
     def watch(self, on_overrun: Callable[[], None], seconds: float) -> None:
@@ -46,14 +46,18 @@ class Heartbeat:
         with self._changed:
             return self._deadlines.pop(on_overrun, None) is not None
 
+    @property
+    def _holds_any(self) -> bool:
+        return bool(self._slots.taken or self._slots.permits)
+
     def _beat(self) -> None:
         with self._changed:
-            while (now := time.monotonic()) < self._used_at + _IDLE_SECONDS or self._deadlines or self._slots.taken:
+            while (now := time.monotonic()) < self._used_at + _IDLE_SECONDS or self._deadlines or self._holds_any:
                 for on_overrun in [call for call, deadline in self._deadlines.items() if deadline <= now]:
                     del self._deadlines[on_overrun]
                     self._slots.count_overrun(+1)
                     self._threads.run(on_overrun)
-                if self._slots.taken and not self._renewing:
+                if self._holds_any and not self._renewing:
                     self._renewing = True
                     self._threads.run(self._renew)
                 self._wakes_at = min([now + self.reservation * _RENEW_AFTER / 2, *self._deadlines.values()])
@@ -77,5 +81,8 @@ class Heartbeat:
                             slot.renewed_at = began
                 if reserved:
                     fetching.renew_reservations(self._run, reserved, self.reservation)
+                if self._slots.permits and began - self._permits_renewed_at >= self._lease * _RENEW_AFTER:
+                    permits.renew(self._run, list(self._slots.permits), self._lease)
+                    self._permits_renewed_at = began
         finally:
             self._renewing = False

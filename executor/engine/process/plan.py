@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from executor import keys
-from executor.calls import Effect, JsonObject
+from executor.calls import Effect, JsonObject, Pause
 from executor.engine.process.markers import refuse_markers
 from executor.engine.process.policy_cache import PolicySnapshot
 from executor.ledger.calls.records import Record
@@ -39,7 +39,12 @@ class Plan:
     digests: set[str]  # of its arguments; an equal call shares one
     intents: dict[str, Intent]  # by hash
     serial: str | None
+    pause: Pause | None
     version: int = field(default_factory=new_version)  # that the call gets when this plan is decided
+
+    @property
+    def intents_taken(self) -> list[str]:
+        return [hash_ for hash_, intent in self.intents.items() if intent.taken]
 
     @property
     def has_limits(self) -> bool:
@@ -91,11 +96,14 @@ def make_plan(
         "effect": tool.effect.value,
         "max_attempts": tool.attempts or settings.max_attempts,
         "key_ttl": tool.key_ttl if tool.effect is Effect.IDEMPOTENT else None,
+        "retrying": tool.retries_in_doubt if tool.effect is Effect.IDEMPOTENT else None,
+        "application": settings.application or tool.body.module,
         "arguments_digest": whole,
         "explicit_digest": None if explicit == whole else explicit,
         "rule_id": verdict.rule and verdict.rule.id,
     }
-    return Plan(tool, arguments, context, verdict, snapshot.version, terms, digests, intents, serial)
+    pause = snapshot.pause_of(tool.name, tool.effect)
+    return Plan(tool, arguments, context, verdict, snapshot.version, terms, digests, intents, serial, pause)
 
 
 def context_value(context: JsonObject | None, name: str) -> Any:

@@ -1,8 +1,10 @@
-"""This process's copy of the policy. It may be stale: every transition that rests on it is guarded by its version."""
+"""This process's copy of the policy and the pauses. It may be stale: each transition is guarded by its version."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from executor.ledger.access import rules
+from executor.calls import Pause
+from executor.ledger.access import pauses, rules
 from executor.ledger.connection.database import Database
 from executor.policy import Policy
 
@@ -10,6 +12,10 @@ from executor.policy import Policy
 class PolicySnapshot(NamedTuple):
     version: int
     policy: Policy
+    pauses: Sequence[Pause] = ()
+
+    def pause_of(self, tool: str, effect: str | None) -> Pause | None:
+        return next((one for one in self.pauses if pauses.covers(one, tool, effect)), None) if self.pauses else None
 
 
 class PolicyCache:
@@ -25,5 +31,5 @@ class PolicyCache:
         snapshot = self.cached
         if snapshot is None or snapshot.version != rules.version(self._database.run):
             version, in_force = rules.in_force(self._database.run)
-            snapshot = self.cached = PolicySnapshot(version, Policy(in_force))
+            snapshot = self.cached = PolicySnapshot(version, Policy(in_force), pauses.in_force(self._database.run))
         return snapshot

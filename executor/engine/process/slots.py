@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from executor.ledger.calls.permits import Permit
 from executor.settings import Settings
 from executor.telemetry import metrics
 
@@ -16,6 +17,7 @@ class Slot:
     transactional: bool
     suspect: bool  # a process has died while running it
     last_chance: bool
+    checks: str | None  # the tool, if this is a check of one of its `unknown` calls
     token: int | None = None  # set while it holds a lease
     renewed_at: float = 0.0  # never later than the moment from which the ledger counts that lease
     reserved: bool = False  # a worker fetched the call, and keeps others off it until the claim
@@ -24,6 +26,7 @@ class Slot:
 class Slots:
     def __init__(self, settings: Settings) -> None:
         self.taken: dict[str, Slot] = {}
+        self.permits: dict[int, Permit] = {}  # those that this process holds
         self.overruns = 0
         self.closed = False
         self._settings = settings
@@ -44,16 +47,32 @@ class Slots:
         """For `transactional` tools."""
         return self._settings.tool_pool_size - self._transactions
 
+    def room_for_checks(self, tool: str) -> int:
+        """Checks get a quarter of the slots. One tool's get half of that, with those that are stuck past a timeout."""
+        share = max(self._settings.concurrency // 4, 1)
+        running = {slot.ref: slot.checks for slot in list(self.taken.values()) if slot.checks}
+        stuck = {permit.ref: permit.tool for permit in list(self.permits.values()) if permit.kind != "overrun"}
+        own = [*(running | stuck).values()].count(tool)
+        return max(min(self.free, share - len(running), max(share // 2, 1) - own), 0)
+
     def take(
-        self, ref: str, *, transactional: bool = False, suspect: bool = False, last_chance: bool = False
+        self,
+        ref: str,
+        *,
+        transactional: bool = False,
+        suspect: bool = False,
+        last_chance: bool = False,
+        checks: str | None = None,
     ) -> Slot | None:
         with self._lock:
+            if checks and not self.room_for_checks(checks):
+                return None
             if not self.free or ref in self.taken or (transactional and not self.free_connections):
                 return None
             # One suspect may be what kills its process, and must not use up another's last attempt.
             if suspect and any(last_chance or other.last_chance for other in self._suspects):
                 return None
-            slot = self.taken[ref] = Slot(ref, transactional, suspect, last_chance, None, time.monotonic())
+            slot = self.taken[ref] = Slot(ref, transactional, suspect, last_chance, checks, None, time.monotonic())
             self._transactions += transactional
             if suspect:
                 self._suspects.add(slot)

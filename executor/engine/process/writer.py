@@ -9,11 +9,12 @@ from executor.calls import OPEN, Status
 from executor.engine.process import blockers
 from executor.engine.process.catalog import Catalog
 from executor.engine.process.notifier import Notifier
+from executor.engine.process.row_locks import RowLocks
 from executor.engine.process.watchers import Watchers
 from executor.engine.runtime import faults
 from executor.engine.runtime.batcher import ITEM_WEIGHT, Batcher
 from executor.engine.runtime.threads import Threads
-from executor.errors import DatabaseUnavailable
+from executor.errors import ExecutorError
 from executor.ledger.calls import scheduling
 from executor.ledger.calls.records import Record
 from executor.ledger.calls.scheduling import Delay
@@ -27,7 +28,13 @@ class Writer:
     """Claims and results have a batcher and a connection each, so that a result never waits behind a claim."""
 
     def __init__(
-        self, database: Database, threads: Threads, watchers: Watchers, catalog: Catalog, notifier: Notifier
+        self,
+        database: Database,
+        threads: Threads,
+        watchers: Watchers,
+        catalog: Catalog,
+        notifier: Notifier,
+        row_locks: RowLocks,
     ) -> None:
         self._database = database
         self._watchers = watchers
@@ -35,12 +42,12 @@ class Writer:
         self._notifier = notifier
 
         def batcher(run: Run) -> Batcher[Transition, Applied]:
-            work = partial(apply_if_unchanged, run)
+            work = partial(row_locks.avoid, partial(apply_if_unchanged, run))
             return Batcher(threads, work, weigh=_weight, before=self._tell_here, after=self._tell_others)
 
         self.claims = batcher(database.run)  # and the other endings of a pending call
         self.results = batcher(database.for_results)
-        self.delays = Batcher(threads, self.delay)
+        self.delays = Batcher[Delay, None](threads, partial(row_locks.avoid, self.delay))
 
     def write(self, transitions: Sequence[Transition]) -> Sequence[Applied]:
         """At once, on this thread."""
@@ -72,7 +79,9 @@ class Writer:
         if counts and record.finished_at:
             metrics.calls(tool, str(record.status)).inc()
             metrics.latency(tool).observe((record.finished_at - record.created_at).total_seconds())
-        write = log().warning if counts and record.status == Status.UNKNOWN else log().info
+        if expired := counts and record.code == "start_expired":
+            metrics.expired.inc()
+        write = log().warning if expired or (counts and record.status == Status.UNKNOWN) else log().info
         write(f"call_{kind}", reference=record.ref, tool=tool, status=record.status, code=code or record.code)
 
     def _tell_here(self, results: Sequence[Applied]) -> None:
@@ -112,7 +121,7 @@ class Writer:
         if own_worker:  # a NOTIFY would slow every `execute`, and few are waited for in another process
             self._notifier.wake_waiters(changed)
         if ended or lines:
-            with suppress(DatabaseUnavailable):
+            with suppress(ExecutorError):
                 self._wake({**ended, **lines})
 
     def _wake(self, counts: dict[str, int | None]) -> None:

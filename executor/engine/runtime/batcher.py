@@ -25,12 +25,15 @@ class _Job(NamedTuple):
 
 
 class Batcher(Generic[Item, Result]):
-    """`work` gives one result an item. `before` and `after` see a batch's results before and after their owners do."""
+    """`work` gives each item a result, or an error that is its alone.
+
+    `before` and `after` see a batch's results before and after their owners do.
+    """
 
     def __init__(
         self,
         threads: Threads,
-        work: Callable[[list[Item]], Sequence[Result]],
+        work: Callable[[list[Item]], Sequence[Result | Exception]],
         *,
         weigh: Callable[[Item], int] = lambda _: ITEM_WEIGHT,
         before: Callable[[Sequence[Result]], None] | None = None,
@@ -103,8 +106,9 @@ class Batcher(Generic[Item, Result]):
         try:
             results = self._work([item for job in jobs for item in job.items])
         except Exception as error:
-            if len(jobs) == 1 or isinstance(error, DatabaseUnavailable):
+            if len(jobs) == 1 or type(error) is DatabaseUnavailable:
                 return [error] * len(jobs)
             return [self._answer([job])[0] for job in jobs]  # one caller's fault must not fail the others
         start = 0
-        return [results[start : (start := start + len(job.items))] for job in jobs]
+        answers: list[Any] = [results[start : (start := start + len(job.items))] for job in jobs]
+        return [answer[0] if answer and isinstance(answer[0], Exception) else answer for answer in answers]

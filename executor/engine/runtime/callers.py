@@ -6,10 +6,14 @@ never suspend, so `block` runs such a coroutine to its end with no event loop.
 
 import asyncio
 import math
+import threading
+import time
 from collections.abc import Callable, Coroutine, Sequence
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from contextvars import Context, copy_context
-from typing import Any, TypeVar
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, Self, TypeVar, cast
 
 from executor import formats
 from executor.calls import Limits
@@ -20,20 +24,53 @@ from executor.errors import DatabaseUnavailable
 
 T = TypeVar("T")
 
+# Even with no time to wait for tools, calls must be stored or read, and a last look follows the timeout.
+_LEAST_PATIENCE, _GRACE = 2.0, 0.5
+
 
 class Caller:
     """Blocks its thread. The tools that it starts see its context variables."""
 
     loop: asyncio.AbstractEventLoop | None = None  # where its `async` tools run
+    _give_up_at = math.inf
+    _has_left = False
 
     def __init__(self, context: Context | None = None) -> None:
         self.context = copy_context() if context is None else context
+
+    async def enter(self, threads: Threads, work: Callable[[Self], Coroutine[Any, Any, T]], timeout: float) -> T:
+        """Do `work`, in which any step that would outlast `timeout` by much raises `DatabaseUnavailable`.
+
+        A signal's handler can raise between any two instructions of the main thread, where no `finally` could keep
+        slots, locks and batches in order. So that thread only waits, and another does the work.
+        """
+        inner = object.__new__(type(self))
+        vars(inner).update(vars(self), _give_up_at=time.monotonic() + max(timeout + _GRACE, _LEAST_PATIENCE))
+        if self.loop or threading.get_ident() != threading.main_thread().ident:
+            return await work(inner)
+        endings: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+
+        def run() -> None:
+            try:
+                endings.put((block(work(inner)), None))
+            except BaseException as error:
+                endings.put((None, error))
+
+        try:
+            threads.run(partial(copy_context().run, run))
+            value, error = endings.get()
+        finally:
+            inner._has_left = True
+        if error:
+            raise error
+        return cast(T, value)
 
     async def parse(self, response: Any, limits: Limits, salt: str) -> formats.Proposal:
         return formats.parse(response, limits, salt=salt)
 
     async def wait(self, future: Future[Any], seconds: float | None = None) -> bool:
         """Whether the future is done in that time. It is never cancelled."""
+        self._stop_if_left()
         try:
             future.exception(seconds)
         except TimeoutError:
@@ -41,14 +78,27 @@ class Caller:
         return True
 
     async def offload(self, threads: Threads, work: Callable[[], T]) -> T:
-        return work()
+        """For work that blocks. It goes on to its end even if this caller stops waiting."""
+        self._stop_if_left()
+        if self.loop is None and self._give_up_at == math.inf:
+            return work()
+        future: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
+
+        threads.run(run)
+        await self._wait_for_ledger(future)
+        return future.result()
 
     async def batch(
         self,
         batcher: Batcher[Item, Result],
         items: Sequence[Item],
         then: Callable[[Sequence[Result] | Exception], None] | None = None,
-        patience: float = math.inf,
         not_before: tuple[Future[Any], float] | None = None,
     ) -> Sequence[Result]:
         """`then` sees the answer first, and even if this caller has been cancelled meanwhile.
@@ -67,16 +117,25 @@ class Caller:
                 for future in waiting:
                     future.set_result(None)
 
-        batcher.post(items, done, may_block=patience == math.inf)
+        batcher.post(items, done, may_block=self._give_up_at == math.inf)
         if not_before:
             await self.wait(*not_before)
         if not answers:
             waiting.append(Future())
-            if not (answers or await self.wait(waiting[0], None if patience == math.inf else patience)):
-                raise DatabaseUnavailable("The database did not answer in time.")
+            if not answers:
+                await self._wait_for_ledger(waiting[0])
         if isinstance(answers[0], Exception):
             raise answers[0]
         return answers[0]
+
+    async def _wait_for_ledger(self, future: Future[Any]) -> None:
+        seconds = None if self._give_up_at == math.inf else max(self._give_up_at - time.monotonic(), 0)
+        if not await self.wait(future, seconds):
+            raise DatabaseUnavailable("The database did not answer within the timeout. Repeating the request is safe.")
+
+    def _stop_if_left(self) -> None:
+        if self._has_left:
+            raise CancelledError
 
 
 class AsyncCaller(Caller):
@@ -106,19 +165,6 @@ class AsyncCaller(Caller):
             if timer:
                 timer.cancel()
         return future.done()
-
-    async def offload(self, threads: Threads, work: Callable[[], T]) -> T:
-        future: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                future.set_result(work())
-            except BaseException as error:
-                future.set_exception(error)
-
-        threads.run(run)
-        await self.wait(future)
-        return future.result()
 
 
 def block(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -12,7 +12,7 @@ from executor.engine.process.engine import Engine
 from executor.engine.process.order import Place
 from executor.engine.process.watchers import Watch
 from executor.engine.runtime.callers import Caller
-from executor.engine.worker import reconciler, rescuer
+from executor.engine.worker import doubts, rescuer
 from executor.ledger.calls import lookups
 from executor.ledger.calls.records import Record
 from executor.ledger.calls.scheduling import Delay
@@ -48,7 +48,7 @@ class Driver:
             if record.status == Status.PENDING:
                 due = record.ready_at <= record.read_at and not self._places.get(record.ref, order.FIRST).behind
             elif record.status == Status.UNKNOWN:
-                if due := record.ref not in self._checked and reconciler.is_due(engine, record):
+                if due := record.ref not in self._checked and doubts.is_due(engine, record):
                     self._checked.add(record.ref)
             else:
                 due = record.overdue
@@ -106,16 +106,15 @@ class Driver:
             # With no worker, nobody else would see to what they wait for. But it is not this caller's call.
             ahead = {found.ref: found for one in blocked if (found := blockers.blocker(engine.database.run, one, {}))}
             rescuer.sweep(engine, Status.RUNNING)
-            self._take_up(
-                [one for one in ahead.values() if one.overdue and one.ref not in self._rows], Caller(Context())
-            )
+            others = [one for one in ahead.values() if one.overdue and one.ref not in self._rows]
+            self._take_up([one for one in others if not engine.catalog.is_foreign(one)], Caller(Context()))
         self._take_up(records, self._caller)
 
     def _take_up(self, records: list[Record], caller: Caller) -> None:
         engine = self._engine
         records = self._with_raw(records)
         rescuer.expire(engine, [one for one in records if one.status in (Status.RUNNING, Status.AWAITING_APPROVAL)])
-        reconciler.reconcile(engine, records, caller)
+        doubts.reconcile(engine, records, caller)
         pending = [record for record in records if record.status == Status.PENDING]
         lifecycle.start(engine, pending, Origin(caller, self._watch), self._places)
 
@@ -123,4 +122,5 @@ class Driver:
         """An equal fingerprint means that our copy of the arguments is as good as the stored one."""
         missing = [record.ref for record in records if record.ref not in self._rows]
         stored = lookups.read_whole(self._engine.database.run, missing) if missing else {}
-        return [stored.get(one.ref) or one._replace(raw=self._rows[one.ref].get("raw")) for one in records]
+        own = [one._replace(raw=self._rows[one.ref].get("raw")) for one in records if one.ref in self._rows]
+        return [*own, *stored.values()]

@@ -1,6 +1,5 @@
 """Waiting until every call of a turn has ended, or waits for a person."""
 
-import math
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -16,6 +15,7 @@ from executor.engine.waiting.driver import Driver
 from executor.errors import DatabaseUnavailable
 from executor.ledger.calls import lookups
 from executor.ledger.calls.records import Record
+from executor.ledger.calls.transitions import lost
 
 # Waiters also look for themselves, since a notification can be lost and `execute` in another process sends none.
 _SOONEST_LOOK = 0.003
@@ -34,6 +34,17 @@ async def wait(
     """`seen_at` is when the calls were submitted, if they have not been read since. With `rows`, run them here."""
     if not any(map(may_change, records)):
         return list(records)
+    return await caller.enter(engine.threads, partial(_wait, engine, records, timeout, seen_at, rows), timeout)
+
+
+async def _wait(
+    engine: Engine,
+    records: Sequence[Record],
+    timeout: float,
+    seen_at: float,
+    rows: Sequence[JsonObject],
+    caller: Caller,
+) -> list[Record]:
     engine.notifier.flush()
     watch = engine.watchers.add([record.ref for record in records])
     try:
@@ -61,7 +72,7 @@ async def follow(
         pause, done = _LATEST_LOOK, False
         with suppress(DatabaseUnavailable):
             while watch.all_stale or watch.stale:
-                await _look(engine, caller, watch, refs, driver, max(began + timeout - time.monotonic(), _LATEST_LOOK))
+                await _look(engine, caller, watch, refs, driver)
             records = [watch.records[ref] for ref in refs]
             if not any(map(may_change, records)):
                 return records
@@ -83,14 +94,15 @@ async def follow(
             watch.all_stale = True
 
 
-async def _look(
-    engine: Engine, caller: Caller, watch: Watch, refs: Sequence[str], driver: Driver | None, patience: float
-) -> None:
+async def _look(engine: Engine, caller: Caller, watch: Watch, refs: Sequence[str], driver: Driver | None) -> None:
     stale = {watch.stale.pop() for _ in range(len(watch.stale))}
     everything, watch.all_stale = watch.all_stale, False
     changeable = [ref for ref in refs if (everything or ref in stale) and may_change(watch.records[ref])]
     if changeable:
-        found = [record for record in await read(engine, caller, changeable, patience) if record]
+        found = [record for record in await read(engine, caller, changeable) if record]
+        if gone := set(changeable).difference(record.ref for record in found):
+            await caller.offload(engine.offloads, engine.database.refresh_witness)
+            raise lost(min(gone))
         engine.watchers.update_one(watch, found)
         # A call that starts to wait behind this one sends no notification, so look at them all.
         watch.all_stale |= not everything and any(record.status == Status.AWAITING_APPROVAL for record in found)
@@ -98,10 +110,8 @@ async def _look(
         driver.try_again()
 
 
-async def read(
-    engine: Engine, caller: Caller, refs: Sequence[str], patience: float = math.inf
-) -> Sequence[Record | None]:
-    return await caller.batch(engine.batcher(_read), refs, None, patience)
+async def read(engine: Engine, caller: Caller, refs: Sequence[str]) -> Sequence[Record | None]:
+    return await caller.batch(engine.batcher(_read), refs)
 
 
 def _read(engine: Engine, refs: list[str]) -> Sequence[Record | None]:

@@ -13,10 +13,11 @@ from executor.engine.process.call import Origin
 from executor.engine.process.engine import Engine
 from executor.engine.runtime.callers import Caller
 from executor.engine.worker.lanes import Lanes
-from executor.errors import DatabaseUnavailable
+from executor.errors import DatabaseUnavailable, ExecutorError
 from executor.ledger.calls import fetching
 from executor.ledger.calls.fetching import Wanted
 from executor.ledger.calls.records import Record
+from executor.telemetry.logs import describe_exception, log
 
 _IDLE_LOOK_SECONDS = 1.0
 _SETTLE_SECONDS = 0.05  # after work, before asking when the next call is due
@@ -59,20 +60,26 @@ class Fetcher:
 
     def run(self) -> None:
         """Until the engine's slots are closed."""
+        failure = None
         while not self._engine.slots.closed:
             try:
-                seconds = self._look()
-            except DatabaseUnavailable:
+                with self._engine.health.doing("fetch calls"):
+                    seconds = self._look()
+            except ExecutorError as error:
+                if failure != (failure := error.code) and not isinstance(error, DatabaseUnavailable):
+                    log().error("cannot_fetch", **describe_exception(error))
                 time.sleep(_OUTAGE_PAUSE_SECONDS)
             else:
+                failure = None
                 with suppress(Empty):
                     self._wakes.get(timeout=max(seconds, 0))
 
     def learn_others_tools(self) -> None:
+        """From what the catalog last read."""
         catalog = self._engine.catalog
         self.others_tools = [
             name
-            for name, listing in catalog.published().items()
+            for name, listing in catalog.last_published.items()
             if listing.live and name not in catalog.tools and listing.queue in self._queues
         ]
 
@@ -113,13 +120,14 @@ class _Cursor:
     def __init__(self, engine: Engine, queue: str, transactional: bool) -> None:
         self.transactional = transactional
         self._run, self._seconds, self._queue = engine.database.run, engine.heartbeat.reservation, queue
+        self._catalog = engine.catalog
         self._since: datetime | None = None
         self._from_start_at = self._search_at = 0.0
         self._lanes = Lanes()
 
     def take(self, tools: list[str], room: int, ledger_time: datetime | None) -> tuple[list[Record], bool]:
         """The calls that it reserved, and whether another look at once may find more."""
-        wanted = Wanted(self._queue, tools, named=self.transactional)
+        wanted = Wanted(self._queue, tools, self.transactional, self._catalog.applications)
         if self._lanes:
             self._search_lanes(wanted)
             return self._take_in_turns(wanted, room), True

@@ -1,4 +1,4 @@
-"""What every worker does in the background, several times a lease: report in, recover and reconcile."""
+"""What every worker does in the background, several times a lease: report in, recover, settle doubts and warn."""
 
 import os
 import secrets
@@ -6,18 +6,22 @@ import socket
 import threading
 import time
 from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any
 
 from executor.calls import Status
 from executor.engine.process.engine import Engine
-from executor.engine.runtime.callers import Caller
-from executor.engine.worker import reconciler, rescuer
+from executor.engine.worker import doubts, rescuer
 from executor.engine.worker.fetcher import Fetcher
-from executor.errors import ExecutorError
+from executor.errors import ConfigurationError, ExecutorError
 from executor.ledger.access import workers
-from executor.ledger.calls import scheduling
+from executor.ledger.access.workers import WorkerInfo
+from executor.ledger.calls import permits, scheduling
+from executor.ledger.reporting import gauges
 from executor.telemetry.logs import describe_exception, log
 
 _LONGEST_ROUND = 1.0
+_WARN_SECONDS = 60
 
 
 class Maintenance:
@@ -26,7 +30,9 @@ class Maintenance:
         self._engine = engine
         self._fetcher = fetcher
         self._queues = list(queues)
-        self._caller = Caller()
+        self._sweeper = doubts.Sweeper(engine, self._queues)
+        self.refusal: ConfigurationError | None = None  # why this worker had to stop
+        self._warn_at: dict[str, float] = {}
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="executor-maintenance", daemon=True)
         self._failed_at: float | None = None
@@ -34,6 +40,9 @@ class Maintenance:
         self._slow_round_at = 0.0
 
     def start(self) -> None:
+        self._engine.database.refresh_witness()
+        if refusal := self._clash(workers.known(self._engine.database.run)):
+            raise refusal
         self._register()
         self._thread.start()
 
@@ -55,7 +64,8 @@ class Maintenance:
     def _run(self) -> None:
         while True:
             try:
-                self._round()
+                with self._engine.health.doing("report in and recover calls"):
+                    self._round()
             except Exception as error:
                 if not self._failing:
                     log().error("ledger_away", **describe_exception(error))
@@ -69,25 +79,66 @@ class Maintenance:
 
     def _round(self) -> None:
         engine, lease = self._engine, self._engine.settings.lease_seconds
-        if not workers.report(engine.database.run, self.id, len(engine.slots.taken), engine.slots.overruns):
+        engine.database.refresh_witness()
+        if trouble := engine.health.trouble():
+            self._warn("worker_stalled", reason=trouble)
+        if not workers.report(engine.database.run, self.id, len(engine.slots.taken), engine.slots.overruns, trouble):
             self._register()
         # Nobody could renew a lease during an outage, so holders get a moment to do that first.
         if self._failed_at is None or time.monotonic() > self._failed_at + lease / 2:
             rescuer.sweep(engine, Status.RUNNING)
-        reconciler.sweep(engine, self._caller)
+        self._sweeper.sweep()
         if self._fetcher.others_tools:
+            engine.catalog.published()
             self._fetcher.learn_others_tools()
         if time.monotonic() >= self._slow_round_at:
-            rescuer.sweep(engine, Status.AWAITING_APPROVAL)
-            rescuer.sweep(engine, Status.PENDING)
-            engine.writer.wake_unblocked(scheduling.lines(engine.database.run))  # a crash can lose a wake-up
-            self._adopt()
+            self._slow_round()
             self._slow_round_at = time.monotonic() + min(lease / 2, 5)
 
-    def _adopt(self) -> None:
+    def _slow_round(self) -> None:
+        engine, run = self._engine, self._engine.database.run
+        known = workers.known(run)
+        if refusal := self._clash(known):  # the two started together, or the other was not heard at the time
+            self.refusal, engine.slots.closed = refusal, True
+        self._warn_of_delays()
+        rescuer.sweep(engine, Status.AWAITING_APPROVAL)
+        rescuer.sweep(engine, Status.PENDING)
+        engine.writer.wake_unblocked(scheduling.lines(run))  # a crash can lose a wake-up
+        permits.remove_stale(run)
+        self._adopt(known)
+
+    def _clash(self, known: Sequence[WorkerInfo]) -> ConfigurationError | None:
+        """A caller with no tool code gives only a tool's name, so the name must stand for one application's code."""
+        ours = {listing.name: listing.application for listing in self._engine.catalog.own()}
+        for worker in takewhile(lambda worker: worker.id != self.id, known):
+            for tool in worker.tools if worker.live else ():
+                if ours.get(name := tool["name"]) not in (None, theirs := tool["application"]):
+                    return ConfigurationError(
+                        f"This worker's tool {name} belongs to the application {ours[name]}, but the live worker "
+                        f"{worker.id} has a tool of that name from {theirs}, so a call could run the wrong code. "
+                        "Give each application its own database, or rename one of the tools. If the code has only "
+                        f"moved, set EXECUTOR_APPLICATION={theirs}.",
+                        code="another_application",
+                    )
+        return None
+
+    def _warn_of_delays(self) -> None:
+        engine, limit = self._engine, self._engine.settings.start_within_seconds
+        for pause in engine.policy_cache.refresh().pauses:
+            if pause.after_loss:
+                self._warn("side_effects_held", since=pause.since.isoformat(), reason=pause.reason)
+        if late := gauges.near_expiry(engine.database.run, limit):
+            self._warn("calls_near_expiry", by_queue=late, start_within_seconds=limit)
+
+    def _warn(self, event: str, **fields: Any) -> None:
+        if (now := time.monotonic()) >= self._warn_at.get(event, 0):
+            self._warn_at[event] = now + _WARN_SECONDS
+            log().warning(event, **fields)
+
+    def _adopt(self, known: Sequence[WorkerInfo]) -> None:
         """A deploy may have moved a tool to our queue, and retired the workers of its old one."""
         engine = self._engine
-        ours = {listing.name: listing.queue for listing in engine.catalog.own() if listing.queue in self._queues}
-        served = {queue for worker in workers.known(engine.database.run) if worker.live for queue in worker.queues}
+        ours = {one.name: (one.queue, one.application) for one in engine.catalog.own() if one.queue in self._queues}
+        served = {queue for worker in known if worker.live for queue in worker.queues}
         if scheduling.adopt(engine.database.run, ours, served, engine.settings.lease_seconds):
             self._fetcher.wake()

@@ -5,6 +5,8 @@ from functools import partial
 
 from executor.calls import Status
 from executor.engine.answering import endings
+from executor.engine.claim import steps
+from executor.engine.process import blockers
 from executor.engine.process.engine import Engine
 from executor.ledger.calls import lookups
 from executor.ledger.calls.records import Record
@@ -15,19 +17,29 @@ _BATCH = 500
 
 def sweep(engine: Engine, status: Status) -> None:
     """Expire every lease, approval or start that is overdue."""
-    by, approved_by = (
-        endings.time_to_start(engine.settings, one) * (status is Status.PENDING) for one in (False, True)
-    )
+    waits = status is Status.PENDING
+    by, approved_by = (endings.time_to_start(engine.settings, one) if waits else 0 for one in (False, True))
     overdue = partial(lookups.overdue, engine.database.run, status, by=by, approved_by=approved_by, limit=_BATCH)
-    while expire(engine, overdue()) == _BATCH:
+    while (records := overdue()) and (_expire_pending if waits else expire)(engine, records):
         continue
 
 
-def expire(engine: Engine, records: Sequence[Record]) -> int:
+def expire(engine: Engine, records: Sequence[Record], policy: int | None = None) -> int:
     transitions = [transition for record in records if (transition := _expiry(engine, record))]
     for transition in transitions:
-        transition.if_overdue = True
+        transition.if_overdue, transition.policy = True, policy
     return sum(result.won for result in engine.writer.write(transitions))
+
+
+def _expire_pending(engine: Engine, records: Sequence[Record]) -> int:
+    """The time to start does not run for a paused call."""
+    snapshot, paused, late = engine.policy_cache.refresh(), [], []
+    for record in records:
+        if pause := snapshot.pause_of(record.tool, record.effect):
+            paused.append(steps.wait(record, engine.settings, blockers.pause_name(pause)))
+        else:
+            late.append(record)
+    return len(paused and engine.writer.delay(paused)) + expire(engine, late, snapshot.version)
 
 
 def _expiry(engine: Engine, record: Record) -> Transition | None:

@@ -40,6 +40,8 @@ class Runner:
             engine.slots.drain(math.inf)
             maintenance.stop()
             log().info("worker_stopped", worker=maintenance.id, abandoned=engine.slots.overruns)
+        if maintenance.refusal:
+            raise maintenance.refusal
 
     def wake(self) -> None:
         """Look at the queues now."""

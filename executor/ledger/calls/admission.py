@@ -10,6 +10,7 @@ from executor.ledger.calls import lookups
 from executor.ledger.calls.records import BLANK, CARRIED_OVER, IN_CALLS, IN_JOBS, Record
 from executor.ledger.calls.transitions import TAKE_INTENTS, Transition, guards, one_claim_an_intent, source, value
 from executor.ledger.connection.database import Run, as_json
+from executor.ledger.connection.witness import LATEST
 
 _WORTH_SHORTENING = 1000
 _ONLY_IF_CLAIMED = ("token", "started_at", "intents")
@@ -51,7 +52,7 @@ def admit(run: Run, admissions: Sequence[Admission]) -> dict[str, Record]:
     members = [as_json([{"id": id_, "members": refs} for id_, refs in turns.items()])] if turns else []
     statement = _statement(frozenset().union(*sent), bool(turns), len(sent) > 1)
     found = {}
-    for ref, seq, now, claimed in run(statement, as_json(sent), *members):
+    for ref, now, seq, claimed in run(statement, as_json(sent), *members, LATEST):
         found[ref] = record = as_record(rows[ref], now, seq)
         if claimed:
             claims[ref].record = record
@@ -99,7 +100,8 @@ def _statement(given: frozenset[str], has_turns: bool, many: bool) -> str:
         ORDER BY id ON CONFLICT DO NOTHING),"""
     return f"""
         WITH r AS MATERIALIZED (
-            SELECT r.*, {claimed} AS claimed, nextval('executor.calls_seq_seq') AS seq FROM {source(given)}
+            SELECT r.*, {claimed} AS claimed, nextval('executor.calls_seq_seq') AS seq
+            FROM {source(given, 2 + has_turns)}
             WHERE (SELECT 1 FROM executor.calls c WHERE c.ref = r.ref) IS NULL),
         history AS (
             INSERT INTO executor.calls ({", ".join(call)}) OVERRIDING SYSTEM VALUE
@@ -115,4 +117,4 @@ def _statement(given: frozenset[str], has_turns: bool, many: bool) -> str:
             SELECT now, CASE WHEN claimed THEN 'started' ELSE status::text END, ref, status, NULL,
                 nullif(claimed::int, 0), {value("code", given)}, {value("rule_id", given)}
             FROM r WHERE claimed OR {ended})
-        SELECT ref, seq, now, claimed FROM r"""
+        SELECT ref, now, seq, claimed FROM r"""

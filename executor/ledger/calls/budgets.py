@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from executor.ledger.calls import scheduling
-from executor.ledger.calls.records import CALLS, column
+from executor.ledger.calls.records import CALLS, column, fits
 from executor.ledger.connection.database import Run, as_json
 
 _OPENED = "opened"  # the bucket whose row says that the past has been counted
@@ -69,7 +69,8 @@ def finish_count(run: Run, mark: Meter) -> None:
 def past_calls(run: Run, principal: str, rule_id: int, seconds: float, after: int) -> tuple[list[PastCall], int | None]:
     """A page of the principal's calls that started within `seconds` and had, or may have had, their effect."""
     rows = run(
-        f"""SELECT c.seq, c.ref, tenant, c.tool, arguments, {column("measures")},
+        f"""SELECT * FROM (SELECT *, {fits("arguments", "seq")} AS fits FROM (
+            SELECT c.seq, c.ref, tenant, c.tool, arguments, {column("measures")},
                 extract(epoch FROM statement_timestamp() - latest)::float8,
                 started < (SELECT coalesce(added_at, 'infinity') FROM executor.rules WHERE id = $2::bigint)
             FROM {CALLS}, LATERAL (SELECT {column("started_at")} AS started) first, LATERAL (
@@ -77,13 +78,13 @@ def past_calls(run: Run, principal: str, rule_id: int, seconds: float, after: in
                     ELSE started END AS latest) l
             WHERE principal = $1 AND c.seq > $4::bigint AND latest > statement_timestamp() - $3::float8 * interval '1s'
                 AND coalesce(failure, 'unknown') = 'unknown'
-            ORDER BY c.seq LIMIT 1000""",
+            ORDER BY c.seq LIMIT 1000) page) sized WHERE fits ORDER BY seq""",
         principal,
         rule_id,
         float(seconds),
         after,
     )
-    return [PastCall._make(row[1:]) for row in rows], rows[-1][0] if rows else None
+    return [PastCall._make(row[1:-1]) for row in rows], rows[-1][0] if rows else None
 
 
 def spent(run: Run, meter: Meter) -> Decimal:

@@ -19,19 +19,21 @@ class Wanted(NamedTuple):
     queue: str
     tools: Sequence[str]
     named: bool
+    applications: Sequence[str]  # a call that is known to be another's is left for that one's workers
 
-    def parameters(self) -> tuple[str, str, bool]:
-        return self.queue, as_json(self.tools), self.named
+    def parameters(self) -> tuple[str, str, bool, str]:
+        return self.queue, as_json(self.tools), self.named, as_json(self.applications)
 
 
 _FREE = f"""status = 'pending' AND due_at <= statement_timestamp() AND (tool = ANY({listed(2)})) = $3
-    AND coalesce(reserved_until, '-infinity') < statement_timestamp()"""
+    AND coalesce(reserved_until, '-infinity') < statement_timestamp()
+    AND coalesce(application = ANY({listed(4)}), true)"""
 _OLDEST = f"""
-    SELECT ref FROM executor.jobs WHERE {_FREE} AND queue = $1 AND due_at >= coalesce($5::timestamptz, '-infinity')
-    ORDER BY due_at LIMIT $6::int FOR UPDATE SKIP LOCKED"""
+    SELECT ref FROM executor.jobs WHERE {_FREE} AND queue = $1 AND due_at >= coalesce($6::timestamptz, '-infinity')
+    ORDER BY due_at LIMIT $7::int FOR UPDATE SKIP LOCKED"""
 _IN_LANES = "hashtext(queue) = hashtext($1) AND queue || '' = $1"  # said so that only the lanes' index fits
 _OLDEST_OF_LANES = f"""
-    SELECT found.ref FROM json_to_recordset($5::json) AS l(tenant int, principal int, since timestamptz, most int),
+    SELECT found.ref FROM json_to_recordset($6::json) AS l(tenant int, principal int, since timestamptz, most int),
         LATERAL (
             SELECT ref FROM executor.jobs
             WHERE {_FREE} AND {_IN_LANES} AND tenant_hash = l.tenant AND principal_hash = l.principal
@@ -39,7 +41,7 @@ _OLDEST_OF_LANES = f"""
             ORDER BY due_at LIMIT l.most FOR UPDATE SKIP LOCKED) found"""
 _RESERVE = f"""
     WITH j AS (
-        UPDATE executor.jobs SET reserved_until = clock_timestamp() + $4::float8 * interval '1s'
+        UPDATE executor.jobs SET reserved_until = clock_timestamp() + $5::float8 * interval '1s'
         WHERE ref = ANY(ARRAY({{due}})) AND (SELECT set_config('synchronous_commit', 'off', true)) IS NOT NULL
         RETURNING *)
     SELECT {WHOLE}, j.tenant_hash, j.principal_hash FROM j JOIN executor.calls c ON {same_call("c", "j")}

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from executor import keys
 from executor.calls import Status
-from executor.ledger.calls.records import BARE, CALLS, JOBS, WHOLE, WITHOUT_RAW, Record, same_call
+from executor.ledger.calls import permits
+from executor.ledger.calls.records import BARE, CALLS, JOBS, WHOLE, WITHOUT_RAW, Record, fits, same_call
 from executor.ledger.connection.database import Run, as_json, listed
 
 _LISTED = listed(1)
@@ -39,20 +40,46 @@ def fingerprints(run: Run, refs: Sequence[str]) -> dict[str, str]:
     return {ref: fingerprint.hex for ref, fingerprint in rows}
 
 
-def overdue(
-    run: Run, status: Status, *, by: float = 0, approved_by: float = 0, tools: Sequence[str] | None = None, limit: int
-) -> list[Record]:
-    """Calls in `status` that were due `by` seconds ago, or `approved_by` if a person approved them, on any queue."""
+def locked(run: Run, refs: Sequence[str]) -> set[str]:
+    """The calls that another transaction has a lock on. It waits for none."""
     rows = run(
-        f"""SELECT {WITHOUT_RAW if tools is None else WHOLE} FROM {JOBS}
-            WHERE j.status = '{status}' AND due_at <= statement_timestamp() - $2::float8 * interval '1s'
-                AND (NOT j.approved OR due_at <= statement_timestamp() - $4::float8 * interval '1s')
-                AND waiting_for IS NULL AND ($1::json IS NULL OR j.tool = ANY({_LISTED}))
-            ORDER BY queue, due_at LIMIT $3::int FOR UPDATE OF j SKIP LOCKED""",
-        None if tools is None else as_json(tools),
-        float(by),
+        f"""SELECT c.ref FROM {CALLS} WHERE c.ref = ANY({_LISTED}) AND (
+                (SELECT 1 FROM executor.calls WHERE ref = c.ref FOR NO KEY UPDATE SKIP LOCKED) IS NULL
+                OR j.ref IS NOT NULL
+                    AND (SELECT 1 FROM executor.jobs WHERE ref = c.ref FOR UPDATE SKIP LOCKED) IS NULL)""",
+        as_json(refs),
+    )
+    return {ref for (ref,) in rows}
+
+
+def overdue(run: Run, status: Status, *, by: float = 0, approved_by: float = 0, limit: int) -> list[Record]:
+    """Calls in `status` that were due `by` seconds ago, or `approved_by` if a person approved them, on any queue."""
+    due = f"""j.status = '{status}' AND due_at <= statement_timestamp() - $2::float8 * interval '1s'
+        AND (NOT j.approved OR due_at <= statement_timestamp() - $3::float8 * interval '1s') AND waiting_for IS NULL"""
+    return _first_due(run, due, "arguments defaults", WITHOUT_RAW, limit, float(by), float(approved_by))
+
+
+def due_for_check(
+    run: Run, reconciled: list[str], retried: list[str], applications: Mapping[str, str], but: list[str], limit: int
+) -> list[Record]:
+    """The `unknown` calls of those tools whose next check is due, and that nothing is at work on."""
+    due = f"""j.status = 'unknown' AND due_at <= statement_timestamp() AND raw IS NOT NULL
+        AND (j.tool = ANY({listed(2)}) OR retrying AND j.tool = ANY({listed(3)}))
+        AND coalesce(application = $4::json ->> j.tool, true) AND j.ref <> ALL({listed(5)})
+        AND NOT EXISTS (SELECT FROM executor.permits p WHERE p.ref = j.ref AND {permits.LIVE})"""
+    named = as_json(reconciled), as_json(retried), as_json(applications), as_json(but)
+    return _first_due(run, due, "arguments defaults raw", WHOLE, limit, *named)
+
+
+def _first_due(run: Run, due: str, payloads: str, columns: str, limit: int, *parameters: object) -> list[Record]:
+    rows = run(
+        f"""SELECT {columns} FROM {JOBS} WHERE j.ref = ANY(ARRAY(
+                SELECT ref FROM (SELECT ref, {fits(payloads, "due_at")} AS fits FROM (
+                    SELECT j.ref, due_at, {", ".join(payloads.split())} FROM {JOBS} WHERE {due}
+                    ORDER BY queue, due_at LIMIT $1::int FOR UPDATE OF j, c SKIP LOCKED) found) sized
+                WHERE fits))""",
         limit,
-        float(approved_by),
+        *parameters,
     )
     return [Record._make(row) for row in rows]
 
@@ -127,8 +154,3 @@ def intent_holders(run: Run, hashes: Sequence[str]) -> dict[str, Record]:
 def serial_holders(run: Run, serials: Sequence[str]) -> dict[str, Record]:
     rows = run(f"SELECT {BARE} FROM {JOBS} WHERE serial = ANY({_LISTED})", as_json(serials))
     return {record.serial: record for record in map(Record._make, rows) if record.serial}
-
-
-def count_running(run: Run, tool: str) -> int:
-    sql = "SELECT count(*) FROM executor.jobs WHERE status = 'running' AND due_at IS NOT NULL AND tool = $1"
-    return int(run(sql, tool)[0][0])

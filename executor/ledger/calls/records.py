@@ -47,6 +47,8 @@ class Record(NamedTuple):
     max_attempts: int | None
     key_ttl: float | None
     keep_raw: bool | None
+    retrying: bool | None
+    application: str | None
     arguments_digest: str | None
     explicit_digest: str | None
     serial: str | None
@@ -107,3 +109,12 @@ def _select_list(without: Iterable[str] = ()) -> str:
 WHOLE = _select_list()
 WITHOUT_RAW = _select_list(["raw"])
 BARE = _select_list(["raw", "defaults", "arguments", "answer", "labels"])
+
+# About how many bytes of payloads one statement reads for work that nobody asked for by name.
+MOST_BYTES = 8_000_000
+
+
+def fits(payloads: str, order: str) -> str:
+    """SQL that is true of the first rows, up to the one that passes `MOST_BYTES`. Lengths need no decompressing."""
+    size = " + ".join(f"coalesce(octet_length({name}), 0)" for name in payloads.split())
+    return f"sum({size}) OVER (ORDER BY {order} ROWS UNBOUNDED PRECEDING) - ({size}) < {MOST_BYTES}"

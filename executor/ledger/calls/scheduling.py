@@ -4,7 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from executor.ledger.calls.records import Record, same_call
-from executor.ledger.connection.database import Run, as_json
+from executor.ledger.connection.database import Run, as_json, listed
+
+_MOST_WOKEN = 10_000  # for one name at a time; workers find the rest within seconds
 
 
 @dataclass(slots=True)
@@ -16,6 +18,7 @@ class Delay:
     waiting_for: str | None = None
     queue: str | None = None
     related: str | None = None  # the call whose ending it is to share, however that wait ends
+    intents: list[str] | None = None  # that it is to take if a person finds that it has run: see `retake_intents`
 
 
 def renew_if_running(run: Run, tokens: Mapping[str, int], seconds: float) -> set[str]:
@@ -36,16 +39,17 @@ def delay_if_unchanged(run: Run, delays: Sequence[Delay]) -> None:
     """Time spent behind another call does not count towards the limit for starting, so it resets `ready_at`."""
     rows = [
         {"ref": d.record.ref, "version": d.record.version, "due": d.seconds, "waiting_for": d.waiting_for}
-        | {"queue": d.queue, "related": d.related}
+        | {"queue": d.queue, "related": d.related, "intents": d.intents}
         for d in sorted(delays, key=lambda delay: delay.record.ref)
     ]
     run(
         f"""UPDATE executor.jobs j
             SET due_at = clock_timestamp() + r.due * interval '1s', waiting_for = r.waiting_for, reserved_until = NULL,
                 queue = coalesce(r.queue, j.queue), related = coalesce(r.related, j.related),
+                intents = coalesce(r.intents, j.intents),
                 ready_at = CASE WHEN r.waiting_for IS NULL THEN j.ready_at ELSE clock_timestamp() END
             FROM json_to_recordset($1::json)
-                AS r(ref text, version bigint, due float8, waiting_for text, queue text, related text)
+                AS r(ref text, version bigint, due float8, waiting_for text, queue text, related text, intents uuid[])
             WHERE {same_call("j", "r")} AND j.version = r.version""",
         as_json(rows),
     )
@@ -55,17 +59,19 @@ def wake(run: Run, counts: Mapping[str, int | None]) -> list[tuple[str, str]]:
     """Make due the oldest so many calls, or all, that wait for each name. Returns their queues and references.
 
     A call that waits in a line keeps the line's name, so that it can pass its turn on if it ends without starting.
+    Only lines' names sort after `q`.
     """
     return run(
         """UPDATE executor.jobs SET due_at = clock_timestamp(), ready_at = clock_timestamp(),
-               waiting_for = CASE WHEN left(waiting_for, 3) <> 'op_' THEN waiting_for END
+               waiting_for = CASE WHEN waiting_for > 'q' THEN waiting_for END
            WHERE waiting_for || '' IS NOT NULL AND ref = ANY(ARRAY(
                SELECT w.ref FROM json_each_text($1::json) AS n, LATERAL (
                    SELECT ref FROM executor.jobs
-                   WHERE waiting_for = n.key AND (n.value IS NULL OR due_at > statement_timestamp())
-                   ORDER BY seq LIMIT n.value::int) w))
+                   WHERE waiting_for = n.key AND (n.key < 'q' OR due_at > statement_timestamp())
+                   ORDER BY seq LIMIT coalesce(n.value::int, $2::int) FOR UPDATE SKIP LOCKED) w))
            RETURNING queue, ref""",
         as_json(counts),
+        _MOST_WOKEN,
     )
 
 
@@ -82,15 +88,18 @@ def lines(run: Run) -> list[str]:
     return [name for (name,) in rows]
 
 
-def adopt(run: Run, queues: Mapping[str, str], served: Collection[str], seconds: float) -> int:
-    """Move calls that have sat for `seconds` on a queue that nobody serves to the queue that their tool now has."""
+def adopt(run: Run, tools: Mapping[str, tuple[str, str]], served: Collection[str], seconds: float) -> int:
+    """Move calls that have sat for `seconds` on a queue that nobody serves. `tools` gives queues and applications."""
     return len(
         run(
-            """UPDATE executor.jobs SET queue = $1::json ->> tool
-               WHERE status = 'pending' AND due_at <= statement_timestamp() - $3::float8 * interval '1s'
-                   AND queue <> ALL(ARRAY(SELECT json_array_elements_text($2::json))) AND queue <> $1::json ->> tool
-               RETURNING ref""",
-            as_json(queues),
+            f"""UPDATE executor.jobs SET queue = $1::json -> tool ->> 0 WHERE ref = ANY(ARRAY(
+                    SELECT ref FROM executor.jobs
+                    WHERE status = 'pending' AND due_at <= statement_timestamp() - $3::float8 * interval '1s'
+                        AND queue <> ALL({listed(2)}) AND queue <> $1::json -> tool ->> 0
+                        AND coalesce(application = $1::json -> tool ->> 1, true)
+                    LIMIT {_MOST_WOKEN} FOR UPDATE SKIP LOCKED))
+                RETURNING ref""",
+            as_json(tools),
             as_json(list(served)),
             float(seconds),
         )
@@ -126,10 +135,12 @@ def release_intent(run: Run, hash_: str, holder: str) -> None:
     run("DELETE FROM executor.intents WHERE hash = $1::uuid AND ref = $2", hash_, holder)
 
 
-def retake_intents(run: Run, ref: str) -> None:
+def retake_intents(run: Run, ref: str, hashes: Collection[str] = ()) -> None:
     """For a call that proved to have had its effect after all. Intents that others took meanwhile stay theirs."""
     run(
-        """INSERT INTO executor.intents SELECT unnest(intents), ref FROM executor.calls WHERE ref = $1
-           ON CONFLICT DO NOTHING""",
+        f"""INSERT INTO executor.intents
+            SELECT DISTINCT unnest(intents || {listed(2)}::uuid[]), ref FROM executor.calls WHERE ref = $1
+            ON CONFLICT DO NOTHING""",
         ref,
+        as_json(list(hashes)),
     )

@@ -16,6 +16,7 @@ from executor.ledger.calls.lookups import read_whole
 from executor.ledger.calls.records import CARRIED_OVER, IN_CALLS, IN_JOBS, TYPES, Record, same_call
 from executor.ledger.calls.repeats import none_in_the_way
 from executor.ledger.connection.database import Run, as_json
+from executor.ledger.connection.witness import LATEST, is_kept
 
 S = Status
 
@@ -87,7 +88,9 @@ class Transition:
     @property
     def erases(self) -> bool:
         """Whether the raw arguments go."""
-        return self.status not in OPEN and not (self.status is S.UNKNOWN and self.record.keep_raw)
+        if self.status is S.UNKNOWN:
+            return not (self.record.keep_raw or self.changes.get("retrying", self.record.retrying))
+        return self.status not in OPEN
 
     def inputs(self) -> JsonObject:
         record, status = self.record, self.status
@@ -139,7 +142,8 @@ def apply_if_unchanged(run: Run, transitions: Sequence[Transition]) -> list[Appl
         if len(some) > 1:  # in one order for everyone, so that two statements cannot deadlock
             losers = one_claim_an_intent(some)
             sent = sorted((row for row in some if row["ref"] not in losers), key=itemgetter("ref"))
-        for ref, now, labels in run(_statement(overrides_failed, stage, frozenset().union(*sent)), as_json(sent)):
+        statement = _statement(overrides_failed, stage, frozenset().union(*sent))
+        for ref, now, labels in run(statement, as_json(sent), LATEST):
             done[ref, rows[ref]["version"]] = now, labels
     missed = [one.record.ref for one in transitions if (one.record.ref, one.version) not in done]
     current = read_whole(run, missed) if missed else {}
@@ -152,8 +156,16 @@ def apply_if_unchanged(run: Run, transitions: Sequence[Transition]) -> list[Appl
             # Our own version on the row means that an earlier try committed, and only its reply was lost.
             results.append(Applied(stored.version == one.version, stored, one))
         else:
-            raise NotFound(f"The ledger has lost the call {one.record.ref}. Was the database restored or failed over?")
+            raise lost(one.record.ref)
     return results
+
+
+def lost(ref: str) -> NotFound:
+    return NotFound(
+        f"The ledger has lost the call {ref}, as it would in a restore or a failover to an asynchronous replica. "
+        "It may have had its effect. See `executor doctor`.",
+        code="call_lost",
+    )
 
 
 def one_claim_an_intent(rows: Iterable[JsonObject]) -> set[str]:
@@ -168,10 +180,11 @@ def one_claim_an_intent(rows: Iterable[JsonObject]) -> set[str]:
     return losers
 
 
-def source(given: Iterable[str]) -> str:
+def source(given: Iterable[str], witness: int = 2) -> str:
     """The rows in `$1`. Only the inputs in `given` are named, since the server sets each one up every time."""
     columns = ", ".join(f"{name} {_INPUTS[name]}" for name in sorted(given))
-    return f"(SELECT *, clock_timestamp() AS now FROM json_to_recordset($1::json) AS r({columns})) r"
+    rows = f"json_to_recordset($1::json) AS r({columns})"
+    return f"(SELECT *, clock_timestamp() AS now FROM {rows} WHERE {is_kept(witness)}) r"
 
 
 def value(name: str, given: frozenset[str]) -> str:

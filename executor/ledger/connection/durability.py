@@ -7,14 +7,15 @@ that ends well vouches for all that the transaction saw. A wait that is cut shor
 """
 
 import math
-import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import psycopg
+
+from executor.ledger.connection import deadlines
+from executor.ledger.connection.witness import Witness
 
 # Only the settings that wait for less than a flush are raised; `remote_apply` and the like stay.
 # The only sign of a cancelled wait is a warning, so warnings must reach us.
@@ -36,8 +37,11 @@ class Unconfirmed(psycopg.OperationalError):
     """The transaction committed on the primary, and the standby may not have it."""
 
 
-class Connection(psycopg.Connection[Any]):
+class Connection(deadlines.Connection):
     """The driver's connection, which would otherwise take a commit whose wait was cancelled for a success."""
+
+    runners: Sequence[Callable[..., Any]] = ()  # for a statement that commits by itself, and for one in a transaction
+    latest_event: Witness | None = None  # that its present transaction has written or read
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -72,13 +76,15 @@ class Standby:
         self.present = present
         self._absent_until = -math.inf if present else asked_at + _LOOK_SECONDS
 
-    def begin(self, connection: psycopg.Connection[Any], settings: str) -> None:
-        """Open a transaction with `settings`, which end in a SELECT, so that its commit waits for any standby."""
+    def begin(self, connection: psycopg.Connection[Any], settings: str) -> int:
+        """Open one of `sessions`' transactions, so that its commit waits for any standby. Returns its backend."""
         expected, asked_at = self.present, time.monotonic()
         cursor = connection.execute(f"{settings}, {self._probe(expected)}")
-        self.note(cursor.set_result(-1).fetchall()[0][-1], asked_at)
-        if self.present and not expected:
+        [(backend, *_, present)] = cursor.set_result(-1).fetchall()
+        self.note(present, asked_at)
+        if present and not expected:
             connection.execute(f"SELECT {_WRITE_TO_LOG}")
+        return int(backend)
 
     def execute(self, cursor: psycopg.RawCursor[Any], sql: str, parameters: Sequence[Any] | None) -> None:
         """A prepared statement that commits by itself, and waits for any standby."""
@@ -116,18 +122,10 @@ def reads_ledger(sql: str) -> bool:
 
 def standby_answers(connection: Connection, seconds: float) -> bool:
     """Whether a commit is confirmed in that time."""
-
-    def cancel() -> None:
-        with suppress(psycopg.Error):
-            connection.cancel_safe(timeout=seconds)
-
-    timer = threading.Timer(seconds, cancel)
-    timer.start()
+    connection.patience = seconds
     try:
         connection.execute(f"SELECT {FOR_TRANSACTION}, {_WRITE_TO_LOG}")
         connection.check_commit()
-    except (Unconfirmed, psycopg.errors.QueryCanceled):
+    except (Unconfirmed, deadlines.Silent):
         return False
-    finally:
-        timer.cancel()
     return True

@@ -1,6 +1,7 @@
 """LISTEN and NOTIFY, which wake workers and waiters at once. A lost one costs only the wait for the next look."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -8,11 +9,13 @@ import psycopg
 
 from executor.errors import ExecutorError
 from executor.ledger.connection.database import Database
+from executor.ledger.connection.durability import Connection
 
 WORK = "executor_work"  # carries queue names
 CHANGES = "executor_changes"  # carries references
 
 _MOST_NAMES = 100  # a payload holds under 8,000 bytes
+_LOOK_SECONDS = 0.3  # less than any connection's patience
 
 
 def notify(database: Database, channel: str, names: Sequence[str]) -> None:
@@ -44,8 +47,16 @@ class Listener:
                 connection.execute(f"LISTEN {self._channel}")
                 self.listening = True
                 self._heard(None)
-                while not self._stopping.is_set():
-                    for notice in connection.notifies(timeout=0.5):
-                        self._heard(notice.payload.split())
+                self._hear(connection)
             self.listening = False
             self._stopping.wait(0.25)
+
+    def _hear(self, connection: Connection) -> None:
+        while True:
+            ask_at = time.monotonic() + 2 * connection.patience
+            while time.monotonic() < ask_at:
+                if self._stopping.is_set():
+                    return
+                for notice in connection.notifies(timeout=_LOOK_SECONDS):
+                    self._heard(notice.payload.split())
+            connection.execute("SELECT")  # a connection that has gone silent sounds just like a quiet channel

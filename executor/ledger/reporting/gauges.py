@@ -25,6 +25,19 @@ def due_by_queue(run: Run) -> dict[str, Backlog]:
     return {queue: Backlog(*rest) for queue, *rest in rows}
 
 
+def near_expiry(run: Run, start_within: float) -> dict[str, int]:
+    """By queue, the due calls that have used over half of their time to start."""
+    return dict(
+        run(
+            """SELECT queue, count(*) FROM executor.jobs
+               WHERE status = 'pending' AND due_at <= statement_timestamp() - $1::float8 / 2 * interval '1s'
+                   AND waiting_for IS NULL AND NOT approved
+               GROUP BY queue""",
+            float(start_within),
+        )
+    )
+
+
 def unsettled_by_status(run: Run) -> dict[str, Backlog]:
     each = {
         "running": ("started_at", "executor.jobs WHERE status = 'running' AND due_at IS NOT NULL"),

@@ -134,6 +134,8 @@ jobs = Table(
     Column("max_attempts", Integer),
     Column("key_ttl", Double),
     Column("keep_raw", Boolean),
+    Column("retrying", Boolean),  # while it is `unknown`, workers go on trying it with its key
+    Column("application", Key),  # whose code it is for, once a process that has that code has seen it
     Column("serial", Key),  # only while it holds its `serialize_by` value
     CheckConstraint(
         "CASE WHEN status = 'running' THEN due_at IS NOT NULL AND token = version"
@@ -151,6 +153,19 @@ jobs = Table(
     Index("jobs_waiting", "waiting_for", "seq", postgresql_where=text("waiting_for IS NOT NULL")),
     Index("jobs_serialized", "serial", postgresql_where=text("serial IS NOT NULL")),
     Index("jobs_in_the_way", text(STATED_DIGEST), text(OF_REQUEST), postgresql_where=text(IN_THE_WAY)),
+)
+
+# See `calls/permits.py`.
+permits = Table(
+    "permits",
+    metadata,
+    Column("token", BigInteger, primary_key=True, autoincrement=False),
+    _required("kind", Text),
+    _required("ref", Key),
+    _required("tool", Key),
+    Column("serial", Key),
+    _required("expires_at", Time),
+    Index("permits_by_call", "ref"),
 )
 
 # The calls of one response in their order, each as "reference fingerprint tool".
@@ -197,6 +212,20 @@ rules = Table(
 
 policy_version = Table("policy_version", metadata, Column("version", BigInteger, primary_key=True, autoincrement=False))
 
+# A pause that has ended keeps its row. A trigger changes `policy_version`.
+pauses = Table(
+    "pauses",
+    metadata,
+    Column("id", BigInteger, Identity(always=True), primary_key=True),
+    _required("tool", Key),
+    _required("after_loss", Boolean),
+    _required("actor", Text),
+    _required("reason", Text),
+    _required("paused_at", Time),
+    Column("resumed_at", Time),
+    Index("pauses_in_force", "tool", "after_loss", unique=True, postgresql_where=text("resumed_at IS NULL")),
+)
+
 # Running totals for budgets, and the charges that make them up. Both can be rebuilt from `calls`.
 meters = Table(
     "meters",
@@ -232,6 +261,8 @@ workers = Table(
     _required("started_at", Time),
     _required("seen_at", Time),
     _required("stopped", Boolean, "false"),
+    _required("applications", ARRAY(Text), "'{}'"),  # of its tools
+    Column("trouble", Text),  # why it makes no progress
 )
 
 # Replays write nothing as they happen; each process adds its count now and then.
