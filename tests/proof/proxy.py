@@ -1,7 +1,8 @@
-"""A proxy in front of the test's database, which lets one statement commit and drops its reply."""
+"""A proxy in front of the test's database, which loses a commit's reply, or stops forwarding."""
 
 import socket
 import threading
+import time
 from contextlib import suppress
 from urllib.parse import quote
 
@@ -23,13 +24,25 @@ class LossyProxy:
         self.away = False
         self._marker = None
         self._then_away = False
+        self._silence = None
+        self._silent_before = 0.0
+        self._closed = threading.Event()
         threading.Thread(target=self._accept, daemon=True).start()
 
     def lose_reply(self, marker, *, then_away=False):
         """To the commit that follows the first bytes sent with `marker`. Then perhaps stay `away`, until told."""
         self._marker, self._then_away = marker, then_away
 
+    def go_silent(self, marker, *, delivered):
+        """On the connection that next sends `marker`, before or after the server has those bytes. Nothing is closed."""
+        self._silence = marker, delivered
+
+    def silence_all(self):
+        """Every present connection. New ones work."""
+        self._silent_before = time.monotonic()
+
     def close(self):
+        self._closed.set()
         with suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
@@ -42,15 +55,27 @@ class LossyProxy:
                 threading.Thread(target=self._relay, args=(client,), daemon=True).start()
 
     def _relay(self, client):
-        marked = threading.Event()
+        marked, silent, opened_at = threading.Event(), threading.Event(), time.monotonic()
+
+        def stall():
+            if silent.is_set() or opened_at < self._silent_before:
+                self.lost.set()
+                self._closed.wait()
 
         def upward(data):
+            stall()
+            if (silence := self._silence) and silence[0] in data:
+                self._silence = None
+                silent.set()
+                if not silence[1]:
+                    stall()
             if self._marker and self._marker in data:
                 self._marker = None
                 marked.set()
             return not self.away
 
         def downward(data):
+            stall()
             if not (marked.is_set() and data.endswith(_COMMITTED)):
                 return True
             self.away = self._then_away
@@ -73,7 +98,7 @@ class LossyProxy:
 
 def _pump(source, sink, passes):
     with suppress(OSError):
-        while (data := source.recv(1 << 16)) and passes(data):
+        while passes(data := source.recv(1 << 16)) and data:
             sink.sendall(data)
     for end in (source, sink):
         with suppress(OSError):

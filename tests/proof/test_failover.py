@@ -212,7 +212,7 @@ def test_another_process_shows_nothing_that_a_failover_would_lose(servers, stage
 
 
 def test_a_submit_that_raised_is_not_accepted_by_repeating_it(servers, stage, monkeypatch):
-    monkeypatch.setattr("executor.ledger.connection.database._PATIENCE", -1)
+    monkeypatch.setattr("executor.ledger.connection.database._RETRY_SECONDS", -1)
     client = connected(stage.app())
     client.submit(**request("send", 2))
     servers.stall()

@@ -1,7 +1,6 @@
 """A commit reaches the disk, and its reply never comes back."""
 
 import threading
-from contextlib import closing
 
 import pytest
 
@@ -10,17 +9,10 @@ from executor.engine.worker import rescuer
 from executor.errors import DatabaseUnavailable
 from executor.ledger.connection import database
 from tests.proof.expected import UNHARMED
-from tests.proof.proxy import LossyProxy
 from tests.proof.stage import TOOLS, request
 
 # Bytes that only one statement carries. A transactional tool's result is committed with its writes.
 ADMISSION, CLAIM, RESULT = b'"fingerprint":', b'"kind":"started"', b'"kind":"succeeded"'
-
-
-@pytest.fixture
-def proxy(empty_database_url):
-    with closing(LossyProxy(empty_database_url)) as proxy:
-        yield proxy
 
 
 @pytest.fixture
@@ -78,7 +70,7 @@ def test_a_duplicate_whose_reply_was_lost_still_has_its_answer(stage, proxy, app
 @pytest.mark.parametrize("effect", TOOLS)
 @pytest.mark.parametrize("marker", [CLAIM, RESULT], ids=["claim", "result"])
 def test_a_worker_that_cannot_ask_again_for_a_while(stage, proxy, app, start_worker, monkeypatch, marker, effect):
-    monkeypatch.setattr(database, "_PATIENCE", 0.05)
+    monkeypatch.setattr(database, "_RETRY_SECONDS", 0.05)
     start_worker(app)
     proxy.lose_reply(marker, then_away=True)
     turn = stage.client.submit(**request(effect))
@@ -96,7 +88,7 @@ def test_a_worker_that_cannot_ask_again_for_a_while(stage, proxy, app, start_wor
 
 @pytest.mark.parametrize("effect", TOOLS)
 def test_execute_that_cannot_learn_of_its_admission_is_safe_to_repeat(stage, proxy, app, monkeypatch, effect):
-    monkeypatch.setattr(database, "_PATIENCE", 0.05)
+    monkeypatch.setattr(database, "_RETRY_SECONDS", 0.05)
     proxy.lose_reply(ADMISSION, then_away=True)
     with pytest.raises(DatabaseUnavailable):
         app.execute(**request(effect))
@@ -113,7 +105,7 @@ def test_a_claim_that_was_taken_back_meanwhile_is_known_not_to_have_started(
 ):
     if budget:
         stage.client.policy.add(principal="*", tool="*", decision="allow", limit=2, per="1h")
-    monkeypatch.setattr(database, "_PATIENCE", 30)
+    monkeypatch.setattr(database, "_RETRY_SECONDS", 30)
     start_worker(app)
     proxy.lose_reply(CLAIM, then_away=True)
     [reference] = stage.client.submit(**request("external")).references

@@ -81,7 +81,8 @@ def wait(record: Record, settings: Settings, name: str | None = None) -> Delay:
 
 def wait_for_resume(call: Call, pause: Pause, settings: Settings) -> Delay:
     delay = wait(call.record, settings, blockers.pause_name(pause))
-    delay.intents = call.plan.intents_taken if pause.after_loss and call.record.token is None else None
+    if pause.after_loss:  # a person may find that it has run
+        delay.identity = call.plan.identity
     return delay
 
 

@@ -1,7 +1,7 @@
 """The third commit: getting an outcome into the ledger, however long the database is away."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -44,7 +44,7 @@ async def settle(
             try:
                 if is_unclaimed_success(transition):
                     await engine.threads.switch()
-                    applied = override(engine, transition, plan.intents_taken if plan else ())
+                    applied = override(engine, transition, plan)
                 else:
                     applied = await engine.writer.results.submit(transition)
             except ExecutorError as error:
@@ -88,9 +88,11 @@ def is_unclaimed_success(transition: Transition) -> bool:
     return transition.status is Status.SUCCEEDED and (record.status == Status.FAILED or record.token is None)
 
 
-def override(engine: Engine, transition: Transition, intents: Collection[str] = ()) -> Applied:
+def override(engine: Engine, transition: Transition, plan: Plan | None = None) -> Applied:
     """The effect did happen, so the call takes its intents and its share of the budgets."""
-    record = transition.record
+    record, identity = transition.record, plan.identity if plan else {}
+    intents = identity.pop("intents", ())  # apart, since another call may hold one by now
+    transition.changes |= identity | ({} if record.started_at else {"started_at": 0})
     if had_failed := record.status == Status.FAILED:
         transition.code = "overrode_failed"
 

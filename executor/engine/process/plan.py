@@ -47,6 +47,12 @@ class Plan:
         return [hash_ for hash_, intent in self.intents.items() if intent.taken]
 
     @property
+    def identity(self) -> JsonObject:
+        """The columns by which an equal call knows this one, for a call that may succeed with no claim on record."""
+        digests = {name: self.terms[name] for name in ("arguments_digest", "explicit_digest")}
+        return {name: value for name, value in (digests | {"intents": self.intents_taken}).items() if value}
+
+    @property
     def has_limits(self) -> bool:
         """Whether its claim depends on what other calls are doing, beyond the intents that it takes."""
         if self.serial or self.tool.max_concurrency or self.verdict.budgets:

@@ -5,10 +5,12 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from executor.ledger.calls.permits import Permit
 from executor.settings import Settings
 from executor.telemetry import metrics
+from executor.tools import Tool
 
 
 @dataclass(slots=True, eq=False)
@@ -47,13 +49,14 @@ class Slots:
         """For `transactional` tools."""
         return self._settings.tool_pool_size - self._transactions
 
-    def room_for_checks(self, tool: str) -> int:
-        """Checks get a quarter of the slots. One tool's get half of that, with those that are stuck past a timeout."""
+    def room_for_checks(self, tool: Tool[Any, Any]) -> int:
+        """Checks get a quarter of the slots. One tool's, with those that are stuck, get half of that or of its cap."""
         share = max(self._settings.concurrency // 4, 1)
         running = {slot.ref: slot.checks for slot in list(self.taken.values()) if slot.checks}
         stuck = {permit.ref: permit.tool for permit in list(self.permits.values()) if permit.kind != "overrun"}
-        own = [*(running | stuck).values()].count(tool)
-        return max(min(self.free, share - len(running), max(share // 2, 1) - own), 0)
+        own = [*(running | stuck).values()].count(tool.name)
+        tools_share = max(min(share, tool.max_concurrency or share) // 2, 1)
+        return max(min(self.free, share - len(running), tools_share - own), 0)
 
     def take(
         self,
@@ -62,7 +65,7 @@ class Slots:
         transactional: bool = False,
         suspect: bool = False,
         last_chance: bool = False,
-        checks: str | None = None,
+        checks: Tool[Any, Any] | None = None,
     ) -> Slot | None:
         with self._lock:
             if checks and not self.room_for_checks(checks):
@@ -72,7 +75,8 @@ class Slots:
             # One suspect may be what kills its process, and must not use up another's last attempt.
             if suspect and any(last_chance or other.last_chance for other in self._suspects):
                 return None
-            slot = self.taken[ref] = Slot(ref, transactional, suspect, last_chance, checks, None, time.monotonic())
+            slot = self.taken[ref] = Slot(ref, transactional, suspect, last_chance, checks.name if checks else None)
+            slot.renewed_at = time.monotonic()
             self._transactions += transactional
             if suspect:
                 self._suspects.add(slot)

@@ -56,16 +56,17 @@ class Sweeper:
         tools = [
             tool
             for tool in engine.catalog.tools.values()
-            if engine.slots.room_for_checks(tool.name) and self._resting.get(tool.name, 0) < now
+            if (tool.reconciler or tool.retries_in_doubt) and engine.slots.room_for_checks(tool)
+            if self._resting.get(tool.name, 0) < now
             # Only its own queue's workers run a tool, and a check that another made would put their retry off.
             if not tool.retries_in_doubt or (tool.queue or DEFAULT_QUEUE) in self._queues
         ]
         reconciled = [tool.name for tool in tools if tool.reconciler]
         retried = [tool.name for tool in tools if tool.retries_in_doubt]
-        if not (reconciled or retried):
+        if not tools:
             return False
         owners = {tool.name: engine.catalog.application(tool) for tool in tools}
-        most = max(engine.slots.room_for_checks(name) for name in reconciled + retried)
+        most = max(map(engine.slots.room_for_checks, tools))
         due = lookups.due_for_check(engine.database.run, reconciled, retried, owners, list(engine.slots.taken), most)
         return sum(_start(engine, record, self._caller, self._ended) for record in due) > 0
 
@@ -100,7 +101,7 @@ def _start(engine: Engine, record: Record, caller: Caller, then: Callable[[str, 
         if then:
             then(record.tool, had_turn)
 
-    if slot := engine.slots.take(record.ref, checks=record.tool):
+    if slot := engine.slots.take(record.ref, checks=engine.catalog.tools[record.tool]):
         spawn(check(Call(record, Origin(caller), order.FIRST, slot)))
     return slot is not None
 

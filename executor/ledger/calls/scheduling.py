@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from executor.calls import JsonObject
 from executor.ledger.calls.records import Record, same_call
 from executor.ledger.connection.database import Run, as_json, listed
 
@@ -18,7 +19,7 @@ class Delay:
     waiting_for: str | None = None
     queue: str | None = None
     related: str | None = None  # the call whose ending it is to share, however that wait ends
-    intents: list[str] | None = None  # that it is to take if a person finds that it has run: see `retake_intents`
+    identity: JsonObject | None = None  # its digests and intents, stored unless it has them
 
 
 def renew_if_running(run: Run, tokens: Mapping[str, int], seconds: float) -> set[str]:
@@ -39,17 +40,22 @@ def delay_if_unchanged(run: Run, delays: Sequence[Delay]) -> None:
     """Time spent behind another call does not count towards the limit for starting, so it resets `ready_at`."""
     rows = [
         {"ref": d.record.ref, "version": d.record.version, "due": d.seconds, "waiting_for": d.waiting_for}
-        | {"queue": d.queue, "related": d.related, "intents": d.intents}
+        | {"queue": d.queue, "related": d.related}
+        | (d.identity or {})
         for d in sorted(delays, key=lambda delay: delay.record.ref)
     ]
     run(
         f"""UPDATE executor.jobs j
             SET due_at = clock_timestamp() + r.due * interval '1s', waiting_for = r.waiting_for, reserved_until = NULL,
                 queue = coalesce(r.queue, j.queue), related = coalesce(r.related, j.related),
-                intents = coalesce(r.intents, j.intents),
+                intents = coalesce(j.intents, r.intents),
+                arguments_digest = coalesce(j.arguments_digest, r.arguments_digest),
+                explicit_digest = CASE WHEN j.arguments_digest IS NULL THEN r.explicit_digest
+                    ELSE j.explicit_digest END,
                 ready_at = CASE WHEN r.waiting_for IS NULL THEN j.ready_at ELSE clock_timestamp() END
             FROM json_to_recordset($1::json)
-                AS r(ref text, version bigint, due float8, waiting_for text, queue text, related text, intents uuid[])
+                AS r(ref text, version bigint, due float8, waiting_for text, queue text, related text,
+                    intents uuid[], arguments_digest uuid, explicit_digest uuid)
             WHERE {same_call("j", "r")} AND j.version = r.version""",
         as_json(rows),
     )

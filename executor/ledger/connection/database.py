@@ -25,6 +25,7 @@ Rows = list[tuple[Any, ...]]
 _RETRY_SECONDS = 3.0  # for which a statement that failed for a passing reason is sent again
 _LONGEST_PAUSE = 0.25
 _LEAST_PATIENCE = 0.5
+_FIRST_PATIENCE = 3.0  # a new backend is slow at first
 _LONGEST_SILENCE = 15.0  # after a silence that long, a statement is not sent again
 _POOL_SECONDS = 30.0
 
@@ -92,7 +93,7 @@ class Database:
         """A new autocommit connection, to a server that keeps its commits and has the schema that we know."""
         with self.translating():
             connection = Connection.connect(autocommit=True, prepare_threshold=None, **address.options(self.url))
-            connection.patience = max(self.patience, _RETRY_SECONDS)  # a new backend is slow at first
+            connection.patience = max(self.patience, _FIRST_PATIENCE)
             try:
                 self._inspect(connection, check_schema)
             except BaseException:

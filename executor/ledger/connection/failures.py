@@ -87,6 +87,8 @@ def translate(error: BaseException, password: str | None) -> ExecutorError:
             return DatabaseUnavailable(
                 f"The database refused a statement for now ({type(error).__name__}, SQLSTATE {state}). See its log."
             )
+        case psycopg.errors.ProtocolViolation(diag=said) if not said.source_file:  # a pooler's own words
+            return DatabaseUnavailable(f"The pooler cannot reach the database ({said.message_primary}). See its log.")
     cause = f"{type(error).__name__}, SQLSTATE {state}" if state else str(error).partition("\n")[0]
     cause = cause.replace(password, "***") if password else cause
     return DatabaseUnavailable(
