@@ -131,7 +131,7 @@ class Client:
     def page(
         self, *, cursor: str | None = None, limit: int = PAGE, newest_first: bool = False, **filters: Unpack[Filters]
     ) -> Page[Outcome]:
-        """One page of `outcomes`, of 100 at most."""
+        """One page of `outcomes`, of 100 at most, and fewer if they are large."""
         engine = self.engine
         records, cursor = searches.calls(engine, searches.read_filter(engine, filters), cursor, newest_first, limit)
         return Page([answers.outcome(record) for record in records], cursor)
@@ -183,7 +183,7 @@ class Client:
         return answers.outcome(decisions.cancel(self.engine, reference, actor, reason))
 
     def resolve(self, reference: str, *, status: str, actor: str, reason: str, result: Any = None) -> Outcome:
-        """Settle an `unknown` call as `succeeded` or `failed`."""
+        """Settle an `unknown` call as `succeeded` or `failed`, or a paused one that has happened as `succeeded`."""
         return answers.outcome(decisions.resolve(self.engine, reference, actor, reason, status, result))
 
     # Pauses

@@ -24,6 +24,7 @@ from executor.ledger.reporting import queries
 from executor.telemetry import spans
 
 _LONGEST_QUIET = 0.05
+_STORE_SECONDS = 2.0  # even with no time to wait for tools, the calls must be stored
 
 
 class TurnState(NamedTuple):
@@ -73,7 +74,8 @@ async def execute(
             return TurnState(proposal, [], [])
         if engine.policy_cache.cached is None:  # an embedded ledger's start does not count against the timeout
             await caller.offload(engine.offloads, lambda: engine.database.url)
-        return await caller.enter(engine.threads, partial(_execute, engine, request, proposal, trace, seconds), seconds)
+        work = partial(_execute, engine, request, proposal, trace, seconds)
+        return await caller.enter(engine.threads, work, max(seconds + waiter.LAST_LOOK_SECONDS, _STORE_SECONDS))
 
 
 async def _execute(

@@ -9,7 +9,7 @@ from structlog.testing import capture_logs
 
 from executor import Client, Status
 from executor.engine.worker import rescuer
-from executor.errors import NotFound
+from executor.errors import NotFound, WrongState
 from tests.support.proposals import chat
 from tests.support.servers import wait_until
 
@@ -110,3 +110,27 @@ def test_large_calls_expire_a_few_at_a_time(app):
         tracemalloc.stop()
     assert app.engine.database.run("SELECT count(*) FROM executor.calls WHERE code = 'start_expired'") == [(100,)]
     assert peak < 40_000_000
+
+
+@pytest.mark.parametrize("filters", [{}, {"status": ["succeeded", "pending"]}, {"newest_first": True}], ids=str)
+def test_large_calls_are_listed_a_few_at_a_time(app, filters):
+    @app.tool(effect="external")
+    def upload(text: str): ...
+
+    for number in range(24):
+        (app.submit if number % 2 else app.execute)(**call("upload", str(number), text="word " * 200_000))
+    assert len(app.page(**filters).items) < 20
+    listed = [(int(one.request_id), len(one.arguments["text"])) for one in app.outcomes(**filters)]
+    assert listed == sorted([(number, 1_000_000) for number in range(24)], reverse="newest_first" in filters)
+
+
+def test_a_paused_call_that_has_happened_is_resolved_once_its_repeats_would_be_known(app, start_worker, paid):
+    app.pause("*")
+    turn, found = app.submit(**call()), {"status": "succeeded", "actor": "ops", "reason": "paid before the restore"}
+    with pytest.raises(WrongState, match="have a worker running"):
+        app.resolve(turn.references[0], **found)
+    start_worker(app)
+    app.resolve(turn.wait().references[0], **found)
+    app.resume("*")
+    again = app.execute(chat(("refund", {}, "call_1")), request_id="req", principal="bot")
+    assert (again.outcomes[0].status, paid) == ("duplicate", [])

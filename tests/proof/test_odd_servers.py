@@ -190,3 +190,36 @@ def test_sequences_that_are_behind_are_named_and_migrate_moves_them_on(app, make
 
     assert app.execute(chat(("pay", {})), request_id="2", principal="bot").outcomes[0].status == "succeeded"
     assert [outcome.request_id for outcome in app.outcomes()] == ["r", "r", "r", "2"]
+
+
+def test_a_tool_that_always_breaks_its_connection_comes_to_an_end(app):
+    app.configure(retry_seconds=0.001)
+
+    @app.tool(effect="transactional")
+    def wreck(ctx: ToolContext):
+        ctx.db.execute(text("SELECT pg_terminate_backend(pg_backend_pid())"))
+
+    [outcome] = app.execute(chat(("wreck", {})), timeout=30, **WHO).outcomes
+    assert (outcome.status, outcome.attempts) == ("failed", 3)
+
+
+def test_a_tool_that_closes_its_connection_leaves_the_next_user_of_it_alone(app, database_url):
+    sql(database_url, "CREATE TABLE bookings (n int)")
+    closed, booked = threading.Event(), threading.Event()
+
+    @app.tool(effect="transactional")
+    def careless(ctx: ToolContext):
+        ctx.db.close()
+        closed.set()
+        booked.wait(10)
+
+    @app.tool(effect="transactional", attempts=1)
+    def book(ctx: ToolContext):
+        ctx.db.execute(text("INSERT INTO bookings VALUES (1)"))
+        booked.set()
+        wait_until(lambda: app.outcome(first.references[0]).status == "failed")
+
+    first = app.execute(chat(("careless", {})), timeout=0, **WHO)
+    assert closed.wait(10)
+    assert app.execute(chat(("book", {})), request_id="2", principal="bot").outcomes[0].status == "succeeded"
+    assert sql(database_url, "SELECT n FROM bookings") == [(1,)]

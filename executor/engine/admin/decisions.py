@@ -8,11 +8,11 @@ from executor.calls import Status
 from executor.engine.admin import searches
 from executor.engine.answering import endings
 from executor.engine.execution import completer, reports
+from executor.engine.process import blockers
 from executor.engine.process.engine import Engine
 from executor.engine.requests import read_name
 from executor.engine.worker import rescuer
 from executor.errors import Forbidden, InvalidRequest, WrongState
-from executor.ledger.access import pauses
 from executor.ledger.calls import permits
 from executor.ledger.calls.records import Record
 from executor.ledger.calls.transitions import Transition
@@ -60,8 +60,8 @@ def resolve(engine: Engine, reference: str, actor: str, reason: str, status: str
         raise InvalidRequest("A failed call has no result. Leave it out, and say what happened in the reason.")
 
     def decide(record: Record, actor: str, reason: str) -> Transition:
-        if record.status != Status.UNKNOWN and not (status == Status.SUCCEEDED and _is_held(engine, record)):
-            raise _wrong_state(record, "resolved", [Status.UNKNOWN])
+        if record.status != Status.UNKNOWN:
+            _check_it_can_have_run(engine, record, status)
         if status == Status.FAILED:
             _await_retry(engine, record)
             message = f"A person found that it did not happen: {reason}"
@@ -90,10 +90,17 @@ def _await_retry(engine: Engine, record: Record) -> None:
         time.sleep(0.02)
 
 
-def _is_held(engine: Engine, record: Record) -> bool:
-    """After a loss of commits, a call that looks as if it had not started may have had its effect."""
-    holds = [pause for pause in engine.policy_cache.refresh().pauses if pause.after_loss]
-    return record.status in _WAITING and any(pauses.covers(hold, record.tool, record.effect) for hold in holds)
+def _check_it_can_have_run(engine: Engine, record: Record, status: str) -> None:
+    """After a loss of commits, a paused call that looks as if it had not started may have had its effect."""
+    is_paused = engine.policy_cache.refresh().pause_of(record.tool, record.effect)
+    if not (is_paused and status == Status.SUCCEEDED and record.status in _WAITING):
+        raise _wrong_state(record, "resolved", [Status.UNKNOWN])
+    if not (blockers.is_pause(record.waiting_for) and record.arguments_digest):
+        raise WrongState(
+            f"No worker has checked {record.ref} since the pause, so its repeats would not be known as such. "
+            "Approve it if it asks for that, settle the earlier calls of its turn, and have a worker running. "
+            "The pause keeps it from starting. Then resolve it."
+        )
 
 
 def _decide(

@@ -75,8 +75,8 @@ def calls(
             raise InvalidRequest("The cursor is not one that this search gave. Start again without it.")
         after = last.seq
     limit = min(read_count("limit", limit, least=1), queries.PAGE)
-    records = queries.page(engine.database, where, after=after, newest_first=newest_first, limit=limit + 1)
-    return records[:limit], records[limit - 1].ref if len(records) > limit else None
+    records, has_more = queries.page(engine.database, where, after=after, newest_first=newest_first, limit=limit)
+    return records, records[-1].ref if has_more else None
 
 
 def events(engine: Engine, where: Filter, after: int, limit: int) -> list[Event]:

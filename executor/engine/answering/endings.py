@@ -13,6 +13,7 @@ from executor.settings import Settings
 
 LONGEST_PAUSE = 3600.0
 FIRST_CHECK_SECONDS = 0.5  # before a reconciler is asked: the late result is often just behind
+_MOST_INTERRUPTIONS = 8  # after so many, it is likely the tool that breaks its connection, and attempts are spent
 
 
 class Kind(Enum):
@@ -22,6 +23,7 @@ class Kind(Enum):
     REFUSED = auto()  # it did not happen, and another attempt would not help
     POSTPONED = auto()  # it did not happen; try again
     NOT_STARTED = auto()
+    INTERRUPTED = auto()  # the database failed under a transactional tool, and kept none of its writes
     UNSURE = auto()
 
 
@@ -86,7 +88,11 @@ def after_attempt(record: Record, token: int, report: Report, first_pause: float
         return end(record, Status.FAILED, report.code, report.text)
     if report.kind is Kind.NOT_STARTED:
         unspent = {"attempts": record.attempts - 1}
-        return Transition(record, Status.PENDING, "released", unspent, due=report.after or 0, code=report.code)
+        return Transition(record, Status.PENDING, "released", unspent, due=0, code=report.code)
+    if report.kind is Kind.INTERRUPTED and record.checks < _MOST_INTERRUPTIONS:
+        unspent = {"attempts": record.attempts - 1, "checks": record.checks + 1}
+        seconds = pause(first_pause, record.checks + 1)
+        return Transition(record, Status.PENDING, "released", unspent, due=seconds, ready=seconds, code=report.code)
     changes: JsonObject = {"crashes": record.crashes + 1} if report is LEASE_EXPIRED else {}
     if report.kind is Kind.UNSURE and record.effect in (Effect.EXTERNAL, Effect.IDEMPOTENT):
         changes["doubt"] = True

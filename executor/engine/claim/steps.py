@@ -81,8 +81,7 @@ def wait(record: Record, settings: Settings, name: str | None = None) -> Delay:
 
 def wait_for_resume(call: Call, pause: Pause, settings: Settings) -> Delay:
     delay = wait(call.record, settings, blockers.pause_name(pause))
-    if pause.after_loss:  # a person may find that it has run
-        delay.identity = call.plan.identity
+    delay.identity = call.plan.identity  # a person may find that it has run
     return delay
 
 

@@ -50,6 +50,8 @@ def enter(attempt: Invocation, held_since: float) -> AbstractContextManager[obje
     faults.reach("claimed", record.ref)
     if time.monotonic() - held_since > attempt.engine.settings.lease_seconds * _USABLE:
         raise NotStarted
+    if record.doubt and endings.tried_for(record) >= min(record.key_ttl or 0, attempt.tool.key_ttl):
+        raise NotStarted  # its process has stood still since the checks, and the other side has forgotten the key
     attempt.span = spans.attempt(record.trace, record.tool, record.call_id, record.ref, record.attempts)
     return attempt.span.current() if attempt.span else nullcontext()
 

@@ -16,6 +16,7 @@ from executor.tools.lazy import find_lazy
 _SMALL = 8192  # characters, or their worth in items
 _LONGEST_MESSAGE = 8192
 _LONGEST_RETRY = 366 * 86400.0
+_DATABASE_FAILED = "Its transaction could not be completed, so none of its writes was kept."
 
 
 def is_small(value: Any) -> bool:
@@ -65,9 +66,9 @@ def _read(invocation: Invocation, value: Any, error: BaseException | None) -> Re
             )
         case NotStarted():
             return NOT_STARTED
-        case LedgerTrouble(cause=cause):
+        case LedgerTrouble(cause=cause, had_begun=had_begun):
             log().warning("attempt_handed_back", reference=invocation.record.ref, **describe_exception(cause))
-            return Report(Kind.NOT_STARTED, cause.code, cause.message, engine.settings.retry_seconds)
+            return Report(Kind.INTERRUPTED if had_begun else Kind.NOT_STARTED, cause.code, _DATABASE_FAILED)
         case Overran():
             return Report(Kind.UNSURE, "timeout", f"The tool did not answer within {invocation.timeout:g} seconds.")
         case TransactionEnded():

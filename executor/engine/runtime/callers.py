@@ -24,9 +24,6 @@ from executor.errors import DatabaseUnavailable
 
 T = TypeVar("T")
 
-# Even with no time to wait for tools, calls must be stored or read, and a last look follows the timeout.
-_LEAST_PATIENCE, _GRACE = 2.0, 0.5
-
 
 class Caller:
     """Blocks its thread. The tools that it starts see its context variables."""
@@ -38,14 +35,14 @@ class Caller:
     def __init__(self, context: Context | None = None) -> None:
         self.context = copy_context() if context is None else context
 
-    async def enter(self, threads: Threads, work: Callable[[Self], Coroutine[Any, Any, T]], timeout: float) -> T:
-        """Do `work`, in which any step that would outlast `timeout` by much raises `DatabaseUnavailable`.
+    async def enter(self, threads: Threads, work: Callable[[Self], Coroutine[Any, Any, T]], patience: float) -> T:
+        """Do `work`. Once `patience` seconds have passed, any wait for the ledger raises `DatabaseUnavailable`.
 
         A signal's handler can raise between any two instructions of the main thread, where no `finally` could keep
         slots, locks and batches in order. So that thread only waits, and another does the work.
         """
         inner = object.__new__(type(self))
-        vars(inner).update(vars(self), _give_up_at=time.monotonic() + max(timeout + _GRACE, _LEAST_PATIENCE))
+        vars(inner).update(vars(self), _give_up_at=time.monotonic() + patience)
         if self.loop or threading.get_ident() != threading.main_thread().ident:
             return await work(inner)
         endings: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()

@@ -21,6 +21,7 @@ from executor.ledger.calls.transitions import lost
 _SOONEST_LOOK = 0.003
 _SOONEST_LOOK_WHILE_LISTENING = 0.1
 _LATEST_LOOK = 1.0
+LAST_LOOK_SECONDS = 0.5  # past a timeout, for reading how the calls stand
 
 
 async def wait(
@@ -34,7 +35,8 @@ async def wait(
     """`seen_at` is when the calls were submitted, if they have not been read since. With `rows`, run them here."""
     if not any(map(may_change, records)):
         return list(records)
-    return await caller.enter(engine.threads, partial(_wait, engine, records, timeout, seen_at, rows), timeout)
+    work = partial(_wait, engine, records, timeout, seen_at, rows)
+    return await caller.enter(engine.threads, work, max(timeout + LAST_LOOK_SECONDS, _LATEST_LOOK))
 
 
 async def _wait(

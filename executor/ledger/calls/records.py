@@ -99,18 +99,20 @@ def column(name: str) -> str:
     return f"coalesce(j.{name}, c.{name})" if name in CARRIED_OVER else f"{'c' if name in IN_CALLS else 'j'}.{name}"
 
 
-def _select_list(without: Iterable[str] = ()) -> str:
+def _select_list(without: Iterable[str] = (), if_fitting: Iterable[str] = ()) -> str:
     """With NULL for the payloads that a reader can spare."""
     values = {name: column(name) for name in Record._fields[:-1]} | dict.fromkeys(without, "NULL")
+    values |= {name: f"CASE WHEN fits THEN {values[name]} END" for name in if_fitting}
     as_hex = (f"replace({value}::text, '-', '')" if TYPES[name] == "UUID" else value for name, value in values.items())
     return ", ".join([*as_hex, "clock_timestamp()"])
 
 
 WHOLE = _select_list()
 WITHOUT_RAW = _select_list(["raw"])
+IF_FITTING = _select_list(["raw", "defaults"], ["arguments", "answer"])  # see `fits`
 BARE = _select_list(["raw", "defaults", "arguments", "answer", "labels"])
 
-# About how many bytes of payloads one statement reads for work that nobody asked for by name.
+# About how many bytes of payloads one statement reads, unless it is given the calls by name.
 MOST_BYTES = 8_000_000
 
 

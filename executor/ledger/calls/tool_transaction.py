@@ -63,6 +63,8 @@ class ToolTransaction:
 
     def finish(self, transition: Transition) -> Applied:
         """Write the outcome beside the tool's writes. Commit only if it won."""
+        if self.connection.closed:  # by the tool, so the driver's connection may be another call's by now
+            raise TransactionEnded
         run = self._database.runner(self._driver, prepare=False)
         idle = sessions.milliseconds(max(self._database.patience, 2))
         # The tool may have taken a role that cannot write the ledger, or changed what a commit waits for.
@@ -102,7 +104,9 @@ class ToolTransaction:
 
     def close(self) -> None:
         """Roll back whatever was not committed."""
-        with suppress(psycopg.Error):
+        if self.connection.closed:
+            return
+        with suppress(psycopg.Error, sa.exc.SQLAlchemyError):
             if not (self._is_over or self._driver.closed):
                 self._end("ROLLBACK")
         is_lost = self._driver.closed

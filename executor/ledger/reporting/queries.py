@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from itertools import takewhile
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from executor import keys
 from executor.calls import OPEN, Status
-from executor.ledger.calls.records import BARE, CALLS, WITHOUT_RAW, Record
+from executor.ledger.calls.records import BARE, CALLS, IF_FITTING, WITHOUT_RAW, Record, fits
 from executor.ledger.connection.database import Database, Run
 from executor.ledger.schema.tables import calls, jobs
 
@@ -95,16 +97,33 @@ def position_at(table: str, number: str, time: str, moment: datetime, slack_minu
     return search.bindparams(sa.bindparam("moment", moment, unique=True)).columns(low=sa.BigInteger).scalar_subquery()
 
 
-def page(database: Database, where: Filter, *, after: int | None, newest_first: bool, limit: int) -> list[Record]:
-    def search(narrowed: Filter, order: sa.ColumnElement[int], *more: sa.ColumnElement[bool]) -> list[Record]:
+class Page(NamedTuple):
+    records: list[Record]
+    has_more: bool
+
+
+_Found = tuple[Record, bool]  # and whether it has its payloads
+
+
+def page(database: Database, where: Filter, *, after: int | None, newest_first: bool, limit: int) -> Page:
+    """It is shorter than `limit` if its calls are large."""
+    found = _find(database, where, after, newest_first, limit + 1)
+    records = [record for record, _ in takewhile(itemgetter(1), found[:limit])]
+    return Page(records, len(found) > len(records))
+
+
+def _find(database: Database, where: Filter, after: int | None, newest_first: bool, limit: int) -> list[_Found]:
+    def search(narrowed: Filter, order: sa.ColumnElement[int], *more: sa.ColumnElement[bool]) -> list[_Found]:
         query = sa.select(c).where(*narrowed.conditions(), *more)
         if after is not None:
             query = query.where(order < after if newest_first else order > after)
         # The page is cut before the join, or the planner may join every match first.
         found = query.order_by(order.desc() if newest_first else order).limit(limit).subquery("c")
-        whole = sa.select(sa.text(WITHOUT_RAW)).select_from(found.outerjoin(j, j.c.ref == found.c.ref))
-        rows = connection.execute(whole.order_by(found.c.seq.desc() if newest_first else found.c.seq))
-        return [Record._make(row) for row in rows]
+        direction = "seq DESC" if newest_first else "seq"
+        sized = sa.select(found, sa.literal_column(fits("arguments answer", direction)).label("fits")).subquery("c")
+        whole = sa.select(sa.text(f"{IF_FITTING}, fits")).select_from(sized.outerjoin(j, j.c.ref == sized.c.ref))
+        rows = connection.execute(whole.order_by(sa.text(f"c.{direction}")))
+        return [(Record._make(row[:-1]), row[-1]) for row in rows]
 
     by_own_index = c.c.seq + 0  # keeps the planner from walking through all calls by age
     with database.begin() as connection:
@@ -118,8 +137,8 @@ def page(database: Database, where: Filter, *, after: int | None, newest_first: 
             return near if len(near) == limit else search(where, by_own_index)
         # An index gives the calls of one status in order, but not those of several.
         each = [replace(where, status=[status]) for status in set(where.status)] or [where]
-        found = [record for one in each for record in search(one, by_own_index if OPEN & {*one.status} else c.c.seq)]
-        return sorted(found, key=lambda record: record.seq, reverse=newest_first)[:limit]
+        found = [row for one in each for row in search(one, by_own_index if OPEN & {*one.status} else c.c.seq)]
+        return sorted(found, key=lambda row: row[0].seq, reverse=newest_first)[:limit]
 
 
 def unnumbered_of_request(run: Run, tenant: str | None, principal: str, request_id: str) -> list[Record]:

@@ -128,7 +128,7 @@ jobs = Table(
     Column("reserved_until", Time),  # a worker is checking it
     Column("waiting_for", Key),
     _required("crashes", Integer, "0"),
-    _required("checks", Integer, "0"),  # by the reconciler
+    _required("checks", Integer, "0"),  # of an `unknown` call; of a transactional one, its lost transactions
     _required("doubt", Boolean, "false"),  # an earlier attempt may have had its effect
     # The terms under which it runs, so that recovery needs neither the tool nor the same deploy.
     Column("max_attempts", Integer),
