@@ -7,7 +7,7 @@ that it cannot say (a free-form object, say) leaves the whole schema as written,
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +27,9 @@ _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4"
 _UNSAYABLE = {"not", "if", "prefixItems", "contains", "patternProperties", "propertyNames", "$dynamicRef", "$anchor"}
 _UNSAYABLE |= {"dependencies", "dependentRequired", "dependentSchemas", "unevaluatedItems", "unevaluatedProperties"}
 _BACKTRACKING = re.compile(r"\(\?(?!:)|\\[1-9bBkpPAZz]")
+# OpenAI refuses a quote or a newline in a literal and documents neither, so all that JSON escapes is counted.
+_ESCAPED = re.compile(r'["\\\x00-\x1f]')
+_LONG_ENUM = 250  # values, past which OpenAI caps the length of one enum
 _DEFINITION = re.compile(r"#/(\$defs|definitions)/([^/~%]+)")
 
 
@@ -39,7 +42,9 @@ class _Dialect:
     most: dict[str, int]  # caps on what `_Rewrite.counts` counts
 
 
-_OPENAI = _Dialect(_BOUNDS, _FORMATS, False, True, {"properties": 5000, "enum values": 1000, "levels": 10})
+_OPENAI_CAPS = {"properties": 5000, "enum values": 1000, "levels": 10}
+_OPENAI_CAPS |= {"characters": 120_000, "characters of a long enum": 15_000, "escaped literals": 0}
+_OPENAI = _Dialect(_BOUNDS, _FORMATS, False, True, _OPENAI_CAPS)
 # Anthropic's caps are on all of a request's strict tools together.
 _ANTHROPIC = _Dialect({"default"}, _FORMATS | {"uri"}, True, False, {"tools": 20, "optional": 24, "unions": 16})
 
@@ -145,6 +150,9 @@ class _Rewrite:
         if "enum" in schema or "const" in schema:
             node["enum"] = [schema["const"]] if "const" in schema else schema["enum"]
             self.counts["enum values"] += len(node["enum"])
+            length = self._count_literals(node["enum"])
+            if len(node["enum"]) > _LONG_ENUM:
+                self.counts["characters of a long enum"] = max(self.counts["characters of a long enum"], length)
         kind = schema.get("type") or ("object" if "properties" in schema else _type_of(node.get("enum")))
         kinds = kind if isinstance(kind, list) else [kind]
         self.counts["unions"] += len(kinds) > 1
@@ -163,6 +171,7 @@ class _Rewrite:
         if is_open is not False or not set(required) <= properties.keys():
             raise _Unsayable
         self.counts["properties"] += len(properties)
+        self._count_literals(properties)
         self.counts["optional"] += len(properties.keys() - required)
         self.counts["levels"] = max(self.counts["levels"], level)
         rewritten = {name: self._node(value, level) for name, value in properties.items()}
@@ -180,10 +189,19 @@ class _Rewrite:
         place, name = found.groups()
         if name not in self._definitions:
             self._definitions[name] = None
+            self.counts["characters"] += len(name)
             self._definitions[name] = self._node(self._schema.get(place, {}).get(name), level)
         elif self._definitions[name] is None and not self._dialect.recursion:
             raise _Unsayable
         return {"$ref": f"#/$defs/{name}"}
+
+    def _count_literals(self, values: Iterable[Any]) -> int:
+        """Count text that the model must write exactly, and return its length."""
+        texts = [str(value) for value in values]
+        length = sum(map(len, texts))
+        self.counts["characters"] += length
+        self.counts["escaped literals"] += any(map(_ESCAPED.search, texts))
+        return length
 
 
 def _type_of(values: list[Any] | None) -> str | list[str]:

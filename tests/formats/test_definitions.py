@@ -122,6 +122,49 @@ def test_anthropic_tools_past_its_caps_for_a_request_are_not_strict():
     assert [tool["strict"] for tool in definitions("anthropic", specs)] == [True] * 20 + [False] * 2
 
 
+def having(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def words(count, length):
+    """An enum of so many values, with so many characters in all."""
+    values = [f"{n:03}" for n in range(count)]
+    return {"enum": [values[0].ljust(length - 3 * (count - 1), "x"), *values[1:]]}
+
+
+@pytest.mark.parametrize("text", ['12" pipe', "two\nlines", "a\tb", "a\\b"])
+@pytest.mark.parametrize(
+    "place",
+    [
+        lambda text: having(size={"enum": ["plain", text]}),
+        lambda text: having(size={"const": text}),
+        lambda text: having(**{text: {"type": "string"}}),
+        lambda text: having(size={"$ref": "#/$defs/Size"}) | {"$defs": {"Size": {"enum": [text]}}},
+    ],
+    ids=["enum", "const", "name", "definition"],
+)
+def test_a_literal_that_json_escapes_is_not_strict_for_openai(place, text):
+    assert written("chat", place(text)) == written("responses", place(text)) == (place(text), False)
+    assert written("anthropic", place(text))[1] is True
+    assert written("chat", place("it's 12 Zoll, größer") | {"description": text})[1] is True
+
+
+@pytest.mark.parametrize(
+    "sized",
+    [
+        lambda over: having(a=words(251, 15_000 + over), b=words(251, 15_000)),
+        lambda over: having(a=words(250 + over, 15_001)),
+        lambda over: having(a=words(2, 60_000), b={"const": "x" * (59_998 + over)}),
+        lambda over: having(**{"x" * (120_000 + over): {"type": "string"}}),
+        lambda over: having(a={"$ref": "#/$defs/Name"}) | {"$defs": {"Name": words(2, 119_995 + over)}},
+    ],
+    ids=["one enum's length", "one enum's values", "values", "names", "definitions"],
+)
+def test_openai_is_strict_up_to_its_caps_on_length_and_no_further(sized):
+    assert written("chat", sized(0))[1] is True
+    assert written("chat", sized(1)) == (sized(1), False)
+
+
 def test_gemini_takes_the_schema_as_written():
     assert written("gemini", Refund.model_json_schema()) == (Refund.model_json_schema(), None)
 
