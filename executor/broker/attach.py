@@ -12,6 +12,7 @@ from executor.broker.worker import submit_message
 from executor.calls import DEFAULT_QUEUE
 from executor.engine.worker.runner import Runner
 from executor.errors import ConfigurationError
+from executor.telemetry import outputs
 from executor.telemetry.logs import describe_exception, log
 
 if TYPE_CHECKING:
@@ -87,6 +88,7 @@ class _Host:
         if self._thread:
             self._thread.join()
         self._app.close()
+        outputs.flush()  # a prefork child ends without running exit handlers
 
     def _objection(self, worker: Any) -> str | None:
         if not self._app.tools:

@@ -1,47 +1,21 @@
-"""Logs through structlog, to standard error: JSON off a terminal, readable on one."""
+"""Logs through structlog, to standard error: JSON off a terminal, readable on one. None blocks or raises."""
 
 import json
 import sys
-import threading
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import structlog
 from structlog.typing import FilteringBoundLogger, Processor
 
 from executor.errors import ExecutorError
+from executor.telemetry import metrics, outputs
+from executor.telemetry.outputs import one_write as one_write
 
-
-class _StandardError(threading.local):
-    """Looks `sys.stderr` up on each line, since programs swap it. A log that cannot be written stops no call."""
-
-    held: list[str] | None = None
-
-    def msg(self, line: str) -> None:
-        if self.held is not None:
-            self.held.append(line)
-            return
-        with suppress(OSError, ValueError, AttributeError):
-            sys.stderr.write(line + "\n")
-
-    debug = info = warning = error = critical = msg
-
-
-_standard_error = _StandardError()
-
-
-@contextmanager
-def one_write() -> Iterator[None]:
-    """This thread's lines within the block go out together."""
-    lines = _standard_error.held = []
-    try:
-        yield
-    finally:
-        _standard_error.held = None
-        if lines:
-            _standard_error.msg("\n".join(lines))
+# Where structlog starts to look for the line that logged. It has no public way to pass over a wrapper's frame.
+_call_site: ContextVar[Any] = getattr(structlog.contextvars, "_ASYNC_CALLING_STACK", ContextVar("unused"))
 
 
 def _options(level: str) -> dict[str, Any]:
@@ -58,7 +32,7 @@ def _options(level: str) -> dict[str, Any]:
 
 
 def _standalone(level: str) -> FilteringBoundLogger:
-    logger: FilteringBoundLogger = structlog.wrap_logger(_standard_error, **_options(level)).bind()
+    logger: FilteringBoundLogger = structlog.wrap_logger(outputs.standard_error, **_options(level)).bind()
     return logger
 
 
@@ -66,9 +40,40 @@ _own = _standalone("warning")
 _shared: FilteringBoundLogger = structlog.get_logger("executor")
 
 
-def log() -> FilteringBoundLogger:
+def _our_factory(*_: Any) -> Any:
+    return outputs.standard_error
+
+
+def _logger() -> Any:
     """The application's structlog set-up if it has one, else our own, which leaves structlog's defaults alone."""
-    return _shared if structlog.is_configured() else _own
+    if not structlog.is_configured():
+        return _own
+    factory = structlog.get_config()["logger_factory"]
+    return _shared if factory is _our_factory else structlog.wrap_logger(outputs.deferred(factory("executor")))
+
+
+def _method(level: str) -> Callable[..., None]:
+    def write(event: str, **fields: Any) -> None:
+        token = _call_site.set(sys._getframe(1))
+        try:
+            getattr(_logger(), level)(event, **fields)
+        except Exception:  # from an application's processor
+            metrics.dropped_log_lines.inc()
+        finally:
+            _call_site.reset(token)
+
+    return write
+
+
+class Log:
+    debug, info, warning, error = map(_method, ("debug", "info", "warning", "error"))
+
+
+def log() -> type[Log]:
+    return Log
+
+
+outputs.backlog.report = lambda lines: log().error("log_lines_dropped", lines=lines)
 
 
 def describe_exception(error: BaseException) -> dict[str, Any]:
@@ -87,8 +92,7 @@ def set_level(level: str) -> None:
 def configure(level: str) -> None:
     """For our own commands: tools' structlog lines take the same form, unless their application chose another."""
     global _shared
+    outputs.take_over()
     if not structlog.is_configured():
-        structlog.configure(
-            logger_factory=lambda *_: _standard_error, cache_logger_on_first_use=True, **_options(level)
-        )
+        structlog.configure(logger_factory=_our_factory, cache_logger_on_first_use=True, **_options(level))
         _shared = structlog.get_logger("executor").bind()

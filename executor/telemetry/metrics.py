@@ -14,6 +14,7 @@ _latency = Histogram("executor_call_seconds", "From accepting a call to its end.
 overrides = Counter("executor_late_overrides", "Late successes that overrode a `failed`.")
 lost_commits = Counter("executor_lost_commits", "Times that this process found a commit gone from the database.")
 expired = Counter("executor_expired_calls", "Calls that were skipped because they did not start in time.")
+dropped_log_lines = Counter("executor_dropped_log_lines", "Log lines that their output did not take.")
 overruns = Gauge("executor_overrunning_tools", "Tools that still run past their timeout.")
 
 calls = cache(_calls.labels)
