@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Generic, NamedTuple, Self, TypeVar, Unpack
 
-from executor import formats, wiring
+from executor import formats, green_threads, wiring
 from executor.broker import Publisher, broker_kind
 from executor.calls import Event, JsonObject, Outcome, Pause
 from executor.durations import Duration
@@ -62,6 +62,7 @@ class Client:
     @property
     def engine(self) -> Engine:
         """For the other ways in. It is not a public interface."""
+        green_threads.check()
         return self._engine or self._open()
 
     def migrate(self) -> str | None:
@@ -291,6 +292,7 @@ def _close_all_at_exit() -> None:
 
 def _after_fork() -> None:
     """A child gets engines of its own. The parent's are kept, since collecting them would close its connections."""
+    green_threads.after_fork(was_open=any(client._engine for client in _clients))
     for client in _clients:
         _inherited.append(client._engine)
         client._engine, client._lock = None, threading.Lock()
