@@ -12,11 +12,16 @@ from celery import Celery
 from celery.loaders.base import BaseLoader
 
 from executor.broker import leased
-from executor.broker.address import broker_kind
+from executor.broker.address import SILENCE_SECONDS, broker_kind
 
 WAKE = "executor.wake"
 # What a first connection or send would import, at a moment when nothing holds a fork back.
 _IMPORTED_LATE = ("email.parser", "encodings.idna", "hashlib")
+_ON_THEIR_BROKER = {
+    "confirm_publish": True,
+    "socket_timeout": SILENCE_SECONDS,
+    "socket_connect_timeout": SILENCE_SECONDS,
+}
 
 
 class _Loader(BaseLoader):  # type: ignore[misc]
@@ -44,19 +49,31 @@ class Application(Celery):  # type: ignore[misc]
     connection_for_write = connection_for_read
 
     def send_wake(self, connection: Any, queue: str, urgent: bool) -> None:
-        options = {"declare": [], "retry": False, "ignore_result": True, "confirm_timeout": 10}
+        options = {"declare": [], "retry": False, "ignore_result": True, "confirm_timeout": SILENCE_SECONDS}
         self.send_task(WAKE, connection=connection, queue=kombu.Queue(queue), headers={"urgent": urgent}, **options)
 
 
 def open_connection(app: Celery, heartbeat: int = 0) -> Any:
     """Connect, trying each of the application's addresses once."""
-    connection = app.connection_for_write(heartbeat=heartbeat, transport_options={"confirm_publish": True})
+    connection = app.connection_for_write(heartbeat=heartbeat, transport_options=_ON_THEIR_BROKER)
+    if connection.transport.driver_name == "py-amqp":
+        from executor.broker import rabbitmq
+
+        connection.transport.Connection = rabbitmq.Transport.Connection  # a team's would wait for ever for a reply
     others = max(len(connection.alt) - 1, 0)
     try:
         return connection.ensure_connection(max_retries=others, interval_start=0, reraise_as_library_errors=False)
     except BaseException:
         discard(connection)
         raise
+
+
+def check(app: Celery) -> None:
+    with open_connection(app) as connection:
+        if connection.transport.driver_type == "redis":  # kombu's own, to a team's broker
+            from executor.broker.redis import refuse_cluster
+
+            refuse_cluster(connection.default_channel.client)
 
 
 def ensure_queue(app: Celery, connection: Any, name: str) -> None:

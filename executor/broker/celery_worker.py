@@ -18,7 +18,7 @@ from executor.broker.tasks import EXECUTE, move
 from executor.telemetry.logs import log
 
 THREADS = 4
-HEARTBEAT_SECONDS = 10  # RabbitMQ takes back a frozen worker's messages after two or three of these
+HEARTBEAT_SECONDS = 5  # after two silent ones we reconnect, and RabbitMQ takes back a frozen worker's messages
 LONGEST_RECONNECT_PAUSE = 2.0
 
 

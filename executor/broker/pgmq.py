@@ -8,13 +8,13 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from executor.broker.address import REJECTED_QUEUE
+from executor.broker.address import REJECTED_QUEUE, SILENCE_SECONDS
 from executor.broker.leased import Lease, Store
 from executor.calls import DEFAULT_QUEUE
 from executor.errors import ConfigurationError
+from executor.ledger.connection import deadlines
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -24,7 +24,7 @@ _IS_INSTALLED = "SELECT 1 WHERE to_regclass('pgmq.meta') IS NOT NULL"
 # Looking first spares a lock on a busy queue, and lets a role that may not create tables use one that exists.
 _CREATE = "SELECT pgmq.create(%(name)s) WHERE to_regclass('pgmq.q_' || %(name)s) IS NULL"
 _DEFAULTS = {
-    "connect_timeout": "5",
+    "connect_timeout": str(SILENCE_SECONDS),
     "keepalives_idle": "10",
     "tcp_user_timeout": "20000",
     "application_name": "executor-broker",
@@ -47,7 +47,8 @@ class PgmqStore(Store):
 
     def __init__(self, url: str) -> None:
         conninfo = make_conninfo("", **{**_DEFAULTS, **conninfo_to_dict(url)})
-        self._db = psycopg.connect(conninfo, autocommit=True, prepare_threshold=None)
+        self._db = deadlines.Connection.connect(conninfo, autocommit=True, prepare_threshold=None)
+        self._db.patience = SILENCE_SECONDS
         if not self._db.execute(_IS_INSTALLED).fetchone():
             self.close()
             raise ConfigurationError("PGMQ is not installed in the ledger's database. Run: executor migrate")

@@ -49,8 +49,7 @@ class Publisher:
         """Raise `BrokerUnavailable` or `ConfigurationError` unless the broker can be used now."""
         broker_kind(self._broker_url)
         try:
-            application = self._load()
-            application.open_connection(self.attached or self._app).release()
+            self._load().check(self.attached or self._app)
         except Exception as error:
             raise self._explain(error) from None
 

@@ -9,9 +9,8 @@ import kombu
 from amqp.exceptions import MessageNacked
 from kombu.transport import pyamqp
 
+from executor.broker.address import SILENCE_SECONDS
 from executor.broker.polling import Pace
-
-TIMEOUT_SECONDS = 10
 
 
 class _Channel(pyamqp.Channel):  # type: ignore[misc]
@@ -29,6 +28,21 @@ class Transport(Pace, pyamqp.Transport):  # type: ignore[misc]
     class Connection(pyamqp.Connection):  # type: ignore[misc]
         Channel = _Channel
 
+        def drain_events(self, timeout: float | None = None) -> None:
+            """Every wait for a reply comes through here, most with no limit."""
+            super().drain_events(SILENCE_SECONDS if timeout is None else timeout)
+
+        def collect(self) -> None:
+            """Ending TLS politely would wait for the other side, which may be gone."""
+            if self._transport and self._transport.sock:
+                self._transport.sock.settimeout(0)
+            super().collect()
+
+        def connect(self, *args: Any, **options: Any) -> None:
+            """`write_timeout` is a socket option, past which TLS only tries again."""
+            super().connect(*args, **options)
+            self.sock.settimeout(SILENCE_SECONDS)
+
     def qos_semantics_matches_spec(self, connection: Any) -> bool:
         """Celery then asks for a prefetch for each consumer, the only kind that quorum queues accept."""
         return True
@@ -41,16 +55,16 @@ class Transport(Pace, pyamqp.Transport):  # type: ignore[misc]
 
 def connection(url: str, heartbeat: int) -> Any:
     parts = urlsplit(url)
-    options = {"confirm_publish": True, "read_timeout": TIMEOUT_SECONDS, "write_timeout": TIMEOUT_SECONDS}
-    made = kombu.Connection(url, heartbeat=heartbeat, connect_timeout=5, transport_options=options)
+    options = {"confirm_publish": True}
+    made = kombu.Connection(url, heartbeat=heartbeat, connect_timeout=SILENCE_SECONDS, transport_options=options)
     made.transport_cls = Transport
     if parts.scheme == "amqps":
         # Left alone, kombu accepts any certificate.
-        verified = {
-            "cert_reqs": ssl.CERT_REQUIRED,
-            "server_hostname": parts.hostname,
-            "ca_certs": ssl.get_default_verify_paths().cafile,
-        }
-        made.ssl = verified | (made.ssl if isinstance(made.ssl, dict) else {})
+        verified = {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": parts.hostname}
+        # It also passes the URL's options on with a prefix that its client does not know.
+        given = made.ssl if isinstance(made.ssl, dict) else {}
+        made.ssl = verified | {name.removeprefix("ssl_"): value for name, value in given.items()}
+        if not made.ssl.pop("check_hostname", True) or made.ssl["cert_reqs"] == ssl.CERT_NONE:
+            made.ssl["server_hostname"] = None
         made.port = parts.port or 5671
     return made

@@ -6,13 +6,17 @@ record with every Celery application in the database, whose long tasks our short
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from uuid import uuid4
 
 from redis import Redis
 from redis.backoff import NoBackoff
+from redis.exceptions import NoPermissionError
 from redis.retry import Retry
 
+from executor.broker.address import SILENCE_SECONDS
 from executor.broker.leased import Lease, Store
+from executor.calls import DEFAULT_QUEUE
 
 _PRIORITIES = ("", "\x06\x163", "\x06\x166", "\x06\x169")  # the lists into which kombu splits a queue
 _NOW = "local time = redis.call('TIME'); local now = time[1] + time[2] / 1e6\n"
@@ -54,8 +58,11 @@ class RedisStore(Store):
     def __init__(self, url: str) -> None:
         # Celery's URLs spell this option CERT_REQUIRED, and redis-py's spell it required.
         url = re.sub(r"(?<=ssl_cert_reqs=)CERT_(\w+)", lambda match: match[1].lower(), url)
-        self._redis = Redis.from_url(url, socket_connect_timeout=5, socket_timeout=10, retry=Retry(NoBackoff(), 0))
+        self._redis = Redis.from_url(
+            url, socket_timeout=SILENCE_SECONDS, socket_connect_timeout=SILENCE_SECONDS, retry=Retry(NoBackoff(), 0)
+        )
         self._redis.ping()
+        refuse_cluster(self._redis)
         self._take, self._extend, self._remove = map(self._redis.register_script, (_TAKE, _EXTEND, _REMOVE))
 
     def create(self, queue: str) -> None:
@@ -86,6 +93,12 @@ class RedisStore(Store):
 
     def close(self) -> None:
         self._redis.close()
+
+
+def refuse_cluster(redis: Redis) -> None:
+    """A cluster answers a ping, but no command on keys in two slots, as each of our scripts is."""
+    with suppress(NoPermissionError):  # a user that may only send
+        redis.exists(*_lease_keys(DEFAULT_QUEUE))
 
 
 def _lease_keys(queue: str) -> list[str]:

@@ -16,7 +16,7 @@ from celery.exceptions import Reject, SoftTimeLimitExceeded
 from celery.worker.request import Request
 
 from executor.broker import leased
-from executor.broker.address import REJECTED_QUEUE
+from executor.broker.address import REJECTED_QUEUE, SILENCE_SECONDS
 from executor.broker.application import WAKE, ensure_queue, open_connection
 from executor.calls import DEFAULT_QUEUE
 from executor.errors import ExecutorError, InvalidRequest, InvalidResponse
@@ -174,4 +174,4 @@ def _copy(app: Celery, message: Any, queue: str) -> None:
     form = {"content_type": message.content_type or "application/data", "content_encoding": message.content_encoding}
     with open_connection(app) as connection:
         ensure_queue(app, connection, queue)
-        connection.Producer().publish(message.body, queue, headers=headers, confirm_timeout=10, **form)
+        connection.Producer().publish(message.body, queue, headers=headers, confirm_timeout=SILENCE_SECONDS, **form)

@@ -31,13 +31,15 @@ class _StandardError(threading.local):
     """A logger for structlog. Looks `sys.stderr` up on each line, since programs swap it."""
 
     held: list[str] | None = None
+    file: TextIO | None = None  # remembered, since asking takes a system call
 
     def msg(self, line: str) -> None:
         if self.held is not None:
             self.held.append(line)
             return
         stream, text = sys.stderr, line + "\n"
-        if backlog.is_empty and _is_file(stream):
+        if backlog.is_empty and stream is not None and (stream is self.file or _is_file(stream)):
+            self.file = stream
             backlog.write_now(Entry(stream.write, text, len(text)))
         elif stream is not None:
             backlog.add(Entry(_Stream(stream), text, len(text)))
