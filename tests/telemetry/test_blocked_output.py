@@ -31,6 +31,7 @@ SET_UPS = {
     "stdlib": f"""import logging, structlog; logging.basicConfig(level="INFO", format="%(message)s")
 structlog.configure({PROCESSORS}, logger_factory=structlog.stdlib.LoggerFactory())""",
 }
+GEVENT = "from gevent import monkey; monkey.patch_all()"
 every_set_up = pytest.mark.parametrize("set_up", SET_UPS.values(), ids=SET_UPS)
 
 SHOP = """
@@ -118,7 +119,7 @@ def test_a_server_answers_after_uvicorn_has_logged(database_url, tmp_path):
         assert server.wait(15) == 0
 
 
-@every_set_up
+@pytest.mark.parametrize("set_up", [*SET_UPS.values(), GEVENT], ids=[*SET_UPS, "gevent"])
 def test_a_program_of_the_users_own_ends_too(set_up):
     with with_full_pipe("-c", script(set_up, "log().error('stuck'); sys.exit(7)")) as (process, _):
         assert process.wait(15) == 7
@@ -126,7 +127,7 @@ def test_a_program_of_the_users_own_ends_too(set_up):
 
 @pytest.mark.parametrize(
     ("set_up", "blocking"),
-    [*((one, True) for one in SET_UPS.values()), ("", False), ("from gevent import monkey; monkey.patch_all()", True)],
+    [*((one, True) for one in SET_UPS.values()), ("", False), (GEVENT, True)],
     ids=[*SET_UPS, "non-blocking", "gevent"],
 )
 def test_lines_wait_with_their_time_and_context_and_the_rest_are_counted(set_up, blocking, tmp_path):
