@@ -14,6 +14,7 @@ from executor.errors import ConfigurationError
 # With some of these patched and not others, one greenlet blocks the thread on which the one that it waits for runs.
 _SWITCHING = ("threading", "queue", "select")
 _NEEDED = (*_SWITCHING, "socket", "time")
+_OUR_THREADS = ("executor", "asyncio_")  # the second is where an `async` tool's `to_thread` runs
 _LOCAL_AT_IMPORT = threading.local
 _PATCH_FIRST = (
     "Put `from gevent import monkey; monkey.patch_all()` before every other import. With gunicorn, put it on the "
@@ -75,7 +76,7 @@ def _on_switch(earlier: Any, event: str, greenlets: tuple[Any, Any]) -> None:
 def _before_fork() -> None:
     _at_fork.clear()
     if _is_patched("threading"):
-        _at_fork.update({one.ident: one for one in threading.enumerate() if one.name.startswith("executor")})
+        _at_fork.update({one.ident: one for one in threading.enumerate() if one.name.startswith(_OUR_THREADS)})
 
 
 def after_fork(*, was_open: bool) -> None:

@@ -75,7 +75,8 @@ def test_every_way_to_run_a_call_works(gunicorn, python, tmp_path, capfd, config
     with gunicorn(config, *options, before_fork=before_fork) as get, ThreadPoolExecutor(30) as pool:
         assert set(pool.map(get, [*paths.values()] * 2)) == {"succeeded"}
     assert paid(tmp_path) == sorted([*paths, *(["early", "earlier"] if USED in before_fork else [])])
-    assert "Traceback" not in capfd.readouterr().err
+    logged = capfd.readouterr().err
+    assert "Traceback" not in logged, logged[logged.find("Traceback") :][:3000]
 
 
 @pytest.mark.parametrize(

@@ -29,8 +29,8 @@ def refund(order: str) -> None:
 
 @app.tool(effect="external")
 async def refund_async(order: str) -> None:
-    await asyncio.sleep(0.2)
-    await asyncio.to_thread(pay, order)
+    await asyncio.sleep(0.01)
+    await asyncio.to_thread(lambda: (time.sleep(0.2), pay(order)))
 
 
 @app.tool(effect="transactional")
