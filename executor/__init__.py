@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from executor.app import Executor
-    from executor.calls import Event, Outcome, Status
+    from executor.calls import Event, Outcome, Pause, Status
     from executor.client import Client
     from executor.errors import ExecutorError, Retry, ToolError, Unknown
     from executor.formats import Accumulator, convert
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that `executor --help` and `executor parse` load no database library.
 _HOMES = {
     "app": ["Executor"],
-    "calls": ["Event", "Outcome", "Status"],
+    "calls": ["Event", "Outcome", "Pause", "Status"],
     "client": ["Client"],
     "errors": ["ExecutorError", "Retry", "ToolError", "Unknown"],
     "formats": ["Accumulator"],
@@ -33,6 +33,7 @@ __all__ = [
     "ExecutorError",
     "LoopResult",
     "Outcome",
+    "Pause",
     "Retry",
     "Status",
     "ToolContext",

@@ -2,17 +2,19 @@
 
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from inspect import isawaitable, iscoroutine
 from typing import Any, Literal, Unpack
 
-from executor import formats
+from executor import formats, obstacles
 from executor.app import Executor
-from executor.calls import JsonObject, Outcome
+from executor.calls import OPEN, JsonObject, Outcome
 from executor.client import Client
 from executor.engine.requests import Request, RequestOptions, read_request, read_timeout
 from executor.engine.runtime.callers import AsyncCaller, Caller, block
-from executor.errors import InvalidRequest, InvalidResponse, NotFound
+from executor.errors import DatabaseUnavailable, InvalidRequest, InvalidResponse, NotFound
 from executor.formats.shapes import is_object
 from executor.formats.transcript import answered_turns, endings, regrouped
 from executor.turn import Turn
@@ -24,9 +26,9 @@ CallModel = Callable[[list[Any]], Any]
 class LoopResult:
     """Why the loop stopped, and what it did. To go on, run it on `messages` under the same request ID."""
 
-    stopped: Literal["done", "max_steps", "needs_person", "timeout", "unanswered"]
+    stopped: Literal["done", "max_steps", "needs_person", "paused", "timeout", "unanswered"]
     text: str  # what the model said last
-    messages: list[Any]  # after `needs_person` or `timeout`, they end with the calls that have no answer yet
+    messages: list[Any]  # after `needs_person`, `paused` or `timeout`, they end with the calls that have no answer yet
     outcomes: list[Outcome]
     unanswered: list[JsonObject] = field(default_factory=list)  # append an answer to `messages` for each
 
@@ -102,9 +104,7 @@ class _Loop:
                 turn = await self._run_calls(proposal, {**self._options, "turn": step.number})
                 outcomes += turn.outcomes
                 if not turn.settled:
-                    # Only a call that waits for a person, directly or behind another, ends the wait early.
-                    late = time.monotonic() >= deadline
-                    return LoopResult("timeout" if late else "needs_person", text, messages, outcomes, step.unanswered)
+                    return LoopResult(await self._why_open(turn, deadline), text, messages, outcomes, step.unanswered)
                 messages += formats.messages(proposal.format, [], turn.results)
             if step.unanswered:
                 return LoopResult("unanswered", text, messages, outcomes, step.unanswered)
@@ -114,6 +114,17 @@ class _Loop:
                 return LoopResult("done", text, messages, outcomes)
             step = None
         return LoopResult("max_steps", text, messages, outcomes)
+
+    async def _why_open(self, turn: Turn, deadline: float) -> Literal["needs_person", "paused", "timeout"]:
+        """Only calls that wait for a person or a pause, directly or behind another, end the wait early."""
+        if time.monotonic() >= deadline:
+            return "timeout"
+        engine, waiting = self._app.engine, [outcome.reference for outcome in turn.outcomes if outcome.status in OPEN]
+        with suppress(DatabaseUnavailable):  # raising would lose the messages, and a pause too needs a person
+            found = await self._caller.offload(engine.offloads, partial(obstacles.look_up, engine, waiting))
+            if all(standing.waits_for_resume for standing in found.values()):
+                return "paused"
+        return "needs_person"
 
     def _request(self, number: int) -> Request:
         return read_request({**self._options, "turn": number}, self._app.settings.limits)

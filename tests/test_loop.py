@@ -9,6 +9,7 @@ from executor import Client, Executor, arun_loop, convert, formats, run_loop
 from executor.calls import Answer, ProposedCall
 from executor.errors import InvalidRequest, InvalidResponse, NotFound
 from tests.formats import wire
+from tests.support.pausing import hold
 
 NAMES = {"request_id": "req-1", "principal": "bot"}
 QUESTION = [{"role": "user", "content": "Pay them."}]
@@ -328,3 +329,26 @@ def test_a_turn_picked_up_later_has_its_callers_and_knows_what_was_unanswered(sh
     later = make_app(Client).turn(**NAMES)
     assert (turn.unanswered, later.unanswered) == ([wire.SHELL], [{"type": "shell_call", "id": "s"}])
     assert later.results == turn.results and later.results[0]["caller"] == later.messages[0]["caller"] == call["caller"]
+
+
+@both_twins
+@pytest.mark.parametrize("queue", [False, True])
+@pytest.mark.parametrize("stop", [lambda app: app.pause("pay"), hold], ids=["pause", "hold"])
+def test_it_stops_at_a_paused_call_and_goes_on_after_a_resume(shop, paid, start_worker, run, queue, stop):
+    if queue:
+        start_worker(shop)
+    stop(shop)
+    model = Model("chat", [pay(1), pay(2, "call_1")])
+    first = run(shop, model, QUESTION, queue=queue, **NAMES)
+    assert (first.stopped, paid) == ("paused", [])
+    assert run(shop, model, first.messages, queue=queue, timeout=60, **NAMES).stopped == "paused"
+    shop.resume("*")
+    assert (run(shop, model, first.messages, queue=queue, **NAMES).stopped, paid) == ("done", [1, 2])
+    assert len(model.seen) == 2
+
+
+def test_an_approval_that_can_be_given_meanwhile_is_named_before_a_pause(shop):
+    shop.tool(effect="external", name="ship")(lambda: None)
+    shop.pause("ship")
+    model = Model("chat", [("call_1", "ship", "{}"), pay(500)])
+    assert run_loop(shop, model, QUESTION, ordered=False, **NAMES).stopped == "needs_person"

@@ -8,21 +8,19 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Required, TypedDict
 
-from executor import keys
+from executor import keys, obstacles
 from executor.app import Executor
 from executor.calls import OPEN, Effect, JsonObject, Outcome, Status
 from executor.client import Client
 from executor.engine import turns
 from executor.engine.admin import searches
 from executor.engine.answering import answers
-from executor.engine.process import blockers
 from executor.engine.process.catalog import Listing
 from executor.engine.requests import read_request, read_timeout
 from executor.engine.runtime.callers import Caller
 from executor.engine.waiting import waiter
 from executor.errors import ConfigurationError, InvalidRequest
 from executor.integrations.placing import Call, Invoked, place, read_calls
-from executor.ledger.calls.records import Record
 
 _ASKER = ("request_id", "principal", "tenant", "context", "labels")
 _TIMEOUT_SECONDS = 300  # outlasts three attempts at the default tool timeout, and ends a wait for absent workers
@@ -45,13 +43,14 @@ class Options(TypedDict, total=False):
 class Reply(NamedTuple):
     content: str  # JSON text for the model
     is_error: bool
-    held: Outcome | None  # the call that a person must decide first, if the run is to pause
+    held: Outcome | None  # the call that a person must approve or resume first, if the run is to pause
 
     @property
     def question(self) -> JsonObject:
         """What a pause shows to whoever must decide. The arguments are redacted."""
         assert self.held
-        return {"reference": self.held.reference, "tool": self.held.tool, "arguments": self.held.arguments}
+        shown = {"reference": self.held.reference, "tool": self.held.tool, "arguments": self.held.arguments}
+        return shown | ({"paused": True} if self.held.status is Status.PENDING else {})
 
 
 class Bridge:
@@ -106,15 +105,14 @@ class Bridge:
                         return held
         return None
 
+    def is_paused(self, tool: str) -> bool:
+        effect = Effect.READ if tool in self.reads else None
+        return self.app.engine.policy_cache.refresh().pause_of(tool, effect) is not None
+
     def _held(self, ref: str) -> Outcome | None:
-        """The call that awaits approval: this one, or the one that it waits behind."""
-        engine = self.app.engine
-        record: Record | None = searches.call(engine, ref)
-        passed = set()
-        while record and record.status == Status.PENDING and record.ref not in passed:
-            passed.add(record.ref)
-            record = blockers.blocker(engine.database.run, record, {})
-        return self.app.outcome(record.ref) if record and record.status == Status.AWAITING_APPROVAL else None
+        """The call that awaits approval or is paused: this one, or the one that it waits behind."""
+        found = obstacles.look_up(self.app.engine, [ref])[ref].obstacle
+        return answers.outcome(found.call) if found else None
 
 
 def _check(options: Options) -> None:

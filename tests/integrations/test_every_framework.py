@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from executor import Client
 from executor.errors import ConfigurationError, InvalidRequest
 from tests.integrations.agents_under_test import OpenAIAgents
+from tests.support.pausing import hold
 
 ORDER = {"order_id": "A", "cents": 500}
 REFUND = [("call_1", "refund", ORDER)]
@@ -63,6 +64,46 @@ def test_a_held_call_pauses_the_run_until_the_ledger_approves_it(guarded, shop, 
     assert (guarded.paused, paid) == (False, [("A", 500), ("B", 100)])
     assert [answer["refunded"] for answer in guarded.answers] == [500, 100]
     assert len(list(shop.outcomes())) == 2
+
+
+def test_a_paused_tool_interrupts_the_run_until_it_is_resumed(guarded, shop, paid, executor_ledger):
+    operator = executor_ledger.use(Client())
+    operator.pause("refund")
+    guarded.run("req-1", [*REFUND, ("call_2", "count_refunds", {})])
+    assert guarded.paused
+    guarded.resume()
+    assert (guarded.paused, paid) == (True, [])
+
+    operator.resume("refund")
+    guarded.resume()
+    assert (guarded.paused, paid) == (False, [("A", 500)])
+    assert (guarded.answers[0]["refunded"], guarded.answers[1]) == (500, 1)
+
+
+def test_a_hold_lets_reads_by_and_says_that_there_is_nothing_to_approve(agent, shop, paid):
+    hold(shop)
+    agent.guarded(shop)
+    agent.run("req-1", [("call_0", "count_refunds", {})], REFUND)
+    assert (agent.paused, agent.answers) == (True, [0])
+    [held] = shop.outcomes(status="pending")
+    if isinstance(agent, OpenAIAgents):
+        agent.resume()
+        assert agent.waiting == [held]
+    else:
+        result = agent.result
+        shown = result["__interrupt__"][0].value if isinstance(result, dict) else result.output.metadata["call_1"]
+        assert shown == {"reference": held.reference, "tool": "refund", "arguments": ORDER, "paused": True}
+
+    shop.resolve(held.reference, status="succeeded", result="before the restore", **DECISION)
+    agent.resume()
+    assert (agent.paused, agent.answers, paid) == (False, [0, "before the restore"], [])
+
+
+def test_without_interruptions_the_model_is_told_that_a_paused_call_is_pending(agent, shop, paid):
+    shop.pause("refund")
+    agent.guarded(shop, pause=False, timeout=None)
+    agent.run("req-1", REFUND)
+    assert (agent.paused, agent.answers[0]["status"], paid) == (False, "pending", [])
 
 
 def test_a_denial_in_the_ledger_reaches_the_model(agent, shop, paid):

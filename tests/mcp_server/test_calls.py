@@ -351,3 +351,17 @@ async def test_a_ledger_that_is_away_is_not_described_to_clients(app, paid, tmp_
     assert (called.is_error, refused.status_code, paid) == (True, 503, [])
     for text in (called.content[0].text, listed.value.message, refused.text):
         assert "its log says why" in text and tmp_path.name not in text
+
+
+@pytest.mark.parametrize("key", [None, "key-1"])
+@pytest.mark.parametrize("has_tools", [True, False])
+async def test_a_paused_call_says_so_at_once_and_runs_once_after(app, make_app, start_worker, paid, key, has_tools):
+    shop(app, paid).pause("pay")
+    server = app if has_tools else make_app(Client)
+    if not has_tools:
+        start_worker(app)
+    first, again = [await asyncio.wait_for(call(server, key=key), 10) for _ in range(2)]
+    assert (status(first), status(again), reference(again), paid) == ("pending", "pending", reference(first), [])
+    assert "is paused" in first.content[0].text and "is paused" in again.content[0].text
+    app.resume("pay")
+    assert ((await call(server, key=key)).structured_content["receipt"], paid) == (1, ["A"])

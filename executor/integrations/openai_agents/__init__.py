@@ -29,7 +29,7 @@ def tools(app: Client, **options: Unpack[Options]) -> list[Tool]:
 
 
 def release(state: RunState[Any, Any], context: Any) -> list[Outcome]:
-    """Let a paused run go on with each of our calls that the ledger has decided. Returns those that still wait.
+    """Let a paused run go on with each of our calls that the ledger has let go. Returns those that still wait.
 
     This approves nothing: the SDK merely calls the tool, and the ledger answers with what was decided there.
     """

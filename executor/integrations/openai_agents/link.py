@@ -45,7 +45,7 @@ class Link:
         setattr(self.tool, _LINK, self)
 
     async def __call__(self, run: RunContextWrapper[Any], arguments: JsonObject, call_id: str) -> bool:
-        """The SDK can pause only before it calls a tool, so a call that the policy will hold is stored from here."""
+        """The SDK can pause only before it calls a tool, so a call that the ledger will hold is stored from here."""
         current = dispatch.get()
         if current is None or current.invoked.call.id != call_id:
             if gates.get():  # a resume asks about all its calls before it runs any, and `runner` has it ask again
@@ -84,7 +84,7 @@ class Link:
             )
         except InvalidArguments:
             return False
-        return explanation.verdict.decision == "approve"
+        return explanation.verdict.decision == "approve" or self.bridge.is_paused(self.name)
 
 
 def link_of(tool: object) -> Link | None:
