@@ -52,14 +52,16 @@ services:
 
   worker:
     <<: *executor
-    command: [executor, worker]
+    command: [executor, worker, --metrics-port, "9100"]
     restart: unless-stopped
     stop_grace_period: 75s # longer than a tool's default timeout, so that started calls can finish
     depends_on: *after-migration
     healthcheck:
-      test: [CMD, executor, doctor, --require-worker]
-      interval: 30s
-      timeout: 20s
+      # Compose only reports this. Whatever restarts unhealthy containers must ask /healthz instead: a restart during an
+      # outage of the database would lose the results in hand.
+      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:9100/readyz')"]
+      interval: 10s
+      timeout: 5s
       start_period: 30s
 
   server:

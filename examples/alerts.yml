@@ -3,6 +3,13 @@
 groups:
   - name: executor
     rules:
+      - alert: ExecutorSideEffectsHeld
+        expr: max(executor_side_effects_held) > 0
+        labels: { severity: page }
+        annotations:
+          summary: The database has lost commits, so no side effect starts until an operator resumes them.
+          description: Run `executor doctor` for the steps. Check the held calls before you resume.
+
       - alert: ExecutorUnknownCalls
         expr: max(executor_open_age_seconds{status="unknown"}) > 300
         labels: { severity: page }
@@ -32,6 +39,46 @@ groups:
         annotations:
           summary: Calls wait on the queue {{ $labels.queue }}, and no worker serves it.
           description: Start `executor worker --queue {{ $labels.queue }}`. A call is skipped unless it starts in time.
+
+      - alert: ExecutorWorkerStalled
+        expr: max(executor_stalled_workers) > 0
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: A worker is alive, and makes no progress.
+          description: Run `executor doctor` for the reason. Restart it only if its /healthz fails.
+
+      - alert: ExecutorCallsNearExpiry
+        expr: max by (queue) (executor_calls_near_expiry) > 0
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: Calls on the queue {{ $labels.queue }} have used over half of their time to start.
+          description: Add workers, or raise EXECUTOR_START_WITHIN_SECONDS, before they are skipped.
+
+      - alert: ExecutorCallsExpired
+        expr: sum(increase(executor_expired_calls_total[15m])) > 0
+        labels: { severity: page }
+        annotations:
+          summary: Accepted calls were skipped because they did not start in time.
+          description: See `executor calls list --status skipped`, and ask again for those that are still wanted.
+
+      # Set it above your longest tool timeout. The age runs from a call's first attempt, so it includes retries.
+      - alert: ExecutorCallRunningLong
+        expr: max(executor_open_age_seconds{status="running"}) > 600
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: A call is still running ten minutes after it first started.
+          description: See `executor calls list --status running`, and run `executor doctor`.
+
+      - alert: ExecutorLongPause
+        expr: max(executor_pauses) > 0
+        for: 4h
+        labels: { severity: warning }
+        annotations:
+          summary: Tools have been paused for four hours.
+          description: See `executor pauses`, and resume any that was forgotten.
 
       - alert: ExecutorQueueBehind
         expr: max by (queue) (executor_queue_age_seconds) > 60

@@ -91,7 +91,7 @@ def resolve(
     as_json: options.AsJson = False,
     app: options.App = None,
 ) -> None:
-    """Settle an unknown call, once you know what became of it."""
+    """Settle an unknown or held call, once you know what became of it."""
     with loading.client(app) as client:
         value = inputs.json_value("--result", result, client.settings.limits)
         outcome = client.resolve(reference, status=status, actor=inputs.actor(actor), reason=reason, result=value)

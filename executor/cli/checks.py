@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 
 from executor import Client, wiring
 from executor.broker import Publisher, broker_kind
-from executor.cli import loading
+from executor.cli import loading, terminal, views
 from executor.cli.policy import known_tools
+from executor.durations import spell
 from executor.errors import DatabaseUnavailable, ExecutorError
 from executor.ledger.access import workers
 from executor.ledger.connection import durability
@@ -42,6 +43,8 @@ def examine(target: str | None, require_worker: bool) -> Iterator[Finding]:
         ("schema", _schema, ["database"]),
         ("broker", _broker, ["database", "schema"] if broker == "pgmq" else []),
         ("workers", partial(_workers, required=require_worker), ["database", "schema"]),
+        ("calls", _calls, ["database", "schema"]),
+        ("pauses", _pauses, ["database", "schema"]),
         ("policy", _policy, ["database", "schema"]),
     ]
     failed = []
@@ -64,13 +67,27 @@ def _database(client: Client) -> _Findings:
         place = f"database {info.dbname} at {info.host}:{info.port}"
         if (settings.database_url or "").strip() == EMBEDDED:
             place = f"embedded in {wiring.embedded_folder(settings)}"
+        [(is_standby, is_read_only)] = connection.execute(
+            "SELECT pg_is_in_recovery(), current_setting('default_transaction_read_only')::bool"
+        )
+        if is_standby:
+            raise DatabaseUnavailable(
+                "The server is a standby or still recovering, so it is read-only and no call can be stored. "
+                "Point EXECUTOR_DATABASE_URL at the primary, or promote this server."
+            )
+        if is_read_only:
+            raise DatabaseUnavailable(
+                "The database is read-only: default_transaction_read_only is on. Turn it off for the server, the "
+                "database and the role. A hosted service may turn it on when the disk is full."
+            )
         if database.standby.present and not durability.standby_answers(connection, _STANDBY_SECONDS):
             raise DatabaseUnavailable(
                 f"No synchronous standby confirmed a commit within {_STANDBY_SECONDS} s, so calls and reads wait. "
                 "Start the standby, or see pg_stat_replication on the primary."
             )
         standby = " and a synchronous standby" if database.standby.present else ""
-        yield "ok", f"PostgreSQL {info.server_version // 10000}, {place}, with fsync on{standby}."
+        storage = "storage that EXECUTOR_DURABLE_WITHOUT_FSYNC trusts" if settings.durable_without_fsync else "fsync on"
+        yield "ok", f"PostgreSQL {info.server_version // 10000}, {place}, with {storage}{standby}."
 
 
 def _schema(client: Client) -> _Findings:
@@ -99,10 +116,51 @@ def _workers(client: Client, required: bool) -> _Findings:
         yield "failed", f"Calls are due on {queue}, which no worker serves. Run `executor worker --queue {queue}`."
     for queue in sorted({listing.queue for listing in client.listings()} - served - stranded) if live else ():
         yield "warning", f"A tool uses {queue}, which no worker serves. Run `executor worker --queue {queue}`."
+    yield from _missing_applications(client, live)
     for worker in live:
+        if worker.trouble:
+            yield "failed", f"{worker.id} makes no progress. {worker.trouble} See `worker_stalled` in its log."
         if worker.overrunning:
             stuck = f"{worker.id} has {worker.overrunning} call(s) stuck past their timeout."
             yield "warning", f"{stuck} Restart it to free their threads, and give the tool's own requests a timeout."
+
+
+def _missing_applications(client: Client, live: list[workers.WorkerInfo]) -> _Findings:
+    for (queue, application), count in sorted(gauges.due_by_application(client.engine.database.run).items()):
+        serving = [worker for worker in live if queue in worker.queues]
+        if serving and not any(tool["application"] == application for worker in serving for tool in worker.tools):
+            yield (
+                "failed",
+                f"{count:,} call(s) on {queue} are for the application {application}, which no live worker there has. "
+                f"Start its worker. If its code has only moved, set EXECUTOR_APPLICATION={application} on the worker.",
+            )
+
+
+def _calls(client: Client) -> _Findings:
+    run, seconds = client.engine.database.run, client.settings.start_within_seconds
+    near, expired = gauges.near_expiry(run, seconds), gauges.expired_in_last_hour(run)
+    fix = "Add workers, or raise EXECUTOR_START_WITHIN_SECONDS."
+    for queue, count in sorted(near.items()):
+        yield "warning", f"{count:,} on {queue} have used over half of their {spell(seconds)} to start. {fix}"
+    if expired:
+        many = f"{expired:,}{' or more' if expired == gauges.MOST_SKIPPED else ''}"
+        listing = "See `executor calls list --status skipped`."
+        yield "warning", f"{many} did not start in time and were skipped in the last hour. {listing} {fix}"
+    if not (near or expired):
+        yield "ok", "None is near its limit for starting, or has passed it in the last hour."
+
+
+def _pauses(client: Client) -> _Findings:
+    pauses = client.pauses()
+    if not pauses:
+        yield "ok", "Nothing is paused."
+    for pause in pauses:
+        since = terminal.plain(pause.since)
+        if pause.after_loss:
+            yield "failed", f"Every side effect has been held since {since}. {views.HOLD_STEPS}"
+        else:
+            fix = f"To go on, run `{views.resuming_command(pause.tool)}`."
+            yield "warning", f"{pause.actor} paused {pause.tool} at {since} ({pause.reason.rstrip('.')}). {fix}"
 
 
 def _policy(client: Client) -> _Findings:

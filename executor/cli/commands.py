@@ -12,6 +12,7 @@ from executor.cli import (
     doctor,
     keys,
     options,
+    pauses,
     policy,
     prune,
     schema,
@@ -60,6 +61,7 @@ for command in (
     *(demo.demo, starter.init, services.dev),
     *(schema.migrate, doctor.doctor, services.worker, services.serve, services.mcp),
     *(turns.run, turns.submit, turns.parse, tools.tools, prune.prune),
+    *(pauses.pause, pauses.resume, pauses.pauses),
 ):
     root.command()(command)
 for name, group in {"calls": calls.group, "policy": policy.group, "audit": audit.group, "keys": keys.group}.items():

@@ -17,7 +17,7 @@ def doctor(
     as_json: options.AsJson = False,
     app: options.App = None,
 ) -> None:
-    """Check the database, schema, broker, workers and policy."""
+    """Check the database, schema, broker, workers, waiting calls, pauses and policy."""
     from executor.cli import checks
 
     with terminal.output_reserved():

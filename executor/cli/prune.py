@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Option
 
 from executor.cli import inputs, loading, options, terminal
@@ -32,25 +31,13 @@ def prune(
                 "Their references, statuses and audit trails stay, and none can run again.",
             )
             if not yes:
-                _confirm()
+                terminal.confirm("Erase them?", "Nothing was erased.")
             with terminal.progress("Erasing", matched) as advance:
                 erased = client.prune(actor=inputs.actor(actor), older_than=older_than, progress=advance, **where)
         if as_json:
             terminal.print_json({"matched": matched, "erased": erased})
         else:
             terminal.say(f"Would erase {_calls(matched)}." if dry_run else f"Erased {_calls(erased)}.")
-
-
-def _confirm() -> None:
-    from executor.errors import InvalidRequest
-
-    try:
-        agreed = typer.confirm("Erase them?", err=True)
-    except typer.Abort:
-        terminal.note("")
-        agreed = False
-    if not agreed:
-        raise InvalidRequest("Nothing was erased. Answer y, or pass --yes.", code="not_confirmed")
 
 
 def _calls(count: int) -> str:

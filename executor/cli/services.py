@@ -15,6 +15,10 @@ from executor.cli import inputs, loading, options, signals, terminal
 if TYPE_CHECKING:
     from executor import Client, Executor
 
+MetricsPort = Annotated[
+    int | None, Option(min=1, max=65535, metavar="N", help="Serve the worker's metrics and probes on this port.")
+]
+
 _YOUNG_OBJECTS = 20_000  # more than a batch of calls makes, so that they are gone before a collection sees them
 
 
@@ -25,9 +29,7 @@ def worker(
     queue: Annotated[
         list[str] | None, Option(metavar="NAME", help=f"A queue to serve. Repeatable. Default: {DEFAULT_QUEUE}.")
     ] = None,
-    metrics_port: Annotated[
-        int | None, Option(min=1, max=65535, metavar="N", help="Serve Prometheus metrics on this port.")
-    ] = None,
+    metrics_port: MetricsPort = None,
     metrics_host: options.Host = options.LOOPBACK,
     app: options.App = None,
 ) -> None:
@@ -45,9 +47,9 @@ def worker(
                 "This worker reads PGMQ. Set EXECUTOR_BROKER_URL to the attached Celery application's broker."
             )
         if metrics_port is not None:
-            from executor.web.metrics import serve_worker_metrics
+            from executor.web import worker_port
 
-            serve_worker_metrics(executor, host=metrics_host, port=metrics_port)
+            worker_port.serve(executor, working.ready, host=metrics_host, port=metrics_port)
         signals.drain_on_signal(working.stop)
         gc.freeze()  # what was imported stays, so the collector need not walk it again
         gc.set_threshold(_YOUNG_OBJECTS)
@@ -81,13 +83,18 @@ def mcp(
         serve_stdio(client, principal=principal, tenant=tenant)
 
 
-def dev(host: options.Host = options.LOOPBACK, port: options.Port = 8000, app: options.App = None) -> None:
+def dev(
+    host: options.Host = options.LOOPBACK,
+    port: options.Port = 8000,
+    metrics_port: MetricsPort = None,
+    app: options.App = None,
+) -> None:
     """Run the database, a worker and the console together."""
     from concurrent.futures import ThreadPoolExecutor
 
     from executor.broker.worker import Worker
     from executor.settings import EMBEDDED
-    from executor.web import console, serving
+    from executor.web import console, serving, worker_port
 
     with loading.find_app(app) as executor, ThreadPoolExecutor(1) as background:
         if not executor.settings.database_url:
@@ -97,6 +104,8 @@ def dev(host: options.Host = options.LOOPBACK, port: options.Port = 8000, app: o
             )
         _start_logs(executor)
         working = Worker(executor, _queues(executor))
+        if metrics_port is not None:
+            worker_port.serve(executor, working.ready, host=host, port=metrics_port)
         if not executor.policy.rules():
             fix = "policy apply policy.toml" if Path("policy.toml").exists() else "policy add"
             terminal.note(f"There are no rules, so every call will be denied. Run `executor {fix}`.")

@@ -8,6 +8,10 @@ from contextlib import contextmanager, redirect_stdout
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
+import typer
+
+from executor.errors import InvalidRequest
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
@@ -60,6 +64,17 @@ def shorten(text: str, length: int) -> str:
 def note(*lines: str) -> None:
     for line in lines:
         print(plain(line), file=sys.stderr, flush=True)
+
+
+def confirm(question: str, otherwise: str) -> None:
+    """Raises unless the answer is yes."""
+    try:
+        agreed = typer.confirm(question, err=True)
+    except typer.Abort:
+        note("")
+        agreed = False
+    if not agreed:
+        raise InvalidRequest(f"{otherwise} Answer y, or pass --yes.", code="not_confirmed")
 
 
 def say(*parts: object) -> None:

@@ -70,7 +70,9 @@ def submit(
     file: File,
     request_id: RequestId,
     principal: Principal,
-    wait: Annotated[bool, Option("--wait", help="Wait until each call has ended or needs a person.")] = False,
+    wait: Annotated[
+        bool, Option("--wait", help="Wait until each call has ended, is paused or needs a person.")
+    ] = False,
     tenant: options.Tenant = None,
     turn: TurnNumber = None,
     context: options.Context = None,

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from glob import escape
 from typing import TYPE_CHECKING
 
@@ -9,11 +10,21 @@ from executor.calls import OPEN, Event, Outcome, Status
 from executor.cli import terminal
 from executor.cli.exits import Exit, for_outcomes
 from executor.cli.terminal import Styled, compact, shorten
+from executor.errors import DatabaseUnavailable
 
 if TYPE_CHECKING:
     from executor import Client
+    from executor.obstacles import Standing
 
 CALL_HEADINGS = ("Reference", "Status", "Tool", "Principal", "Created", "Request")
+
+HOLD_STEPS = (
+    "The database has lost commits, so a call that has had its effect may look new or pending. "
+    "1. List them: `executor calls list --status pending --status awaiting_approval`. "
+    "2. Check each side effect with the other side. "
+    "3. For each that has happened, run `executor calls resolve REF --as succeeded --reason TEXT`. "
+    "4. Run `executor resume '*'`, and the rest start."
+)
 
 _MOST_RULES = 10
 _PRUNED = "its arguments and result were erased"
@@ -73,9 +84,16 @@ def show_trail(events: Iterable[Event]) -> None:
     )
 
 
-def advise(client: "Client", outcomes: Iterable[Outcome]) -> None:
+def advise(client: "Client", outcomes: Sequence[Outcome]) -> None:
     """Give the operator the command that each call is waiting for, or lacked."""
-    for lines in dict.fromkeys(tuple(_advice(client, outcome)) for outcome in outcomes):
+    from executor import obstacles
+
+    unsettled = [one.reference for one in outcomes if one.status in OPEN or one.status is Status.UNKNOWN]
+    advice: list[Iterator[str]] = []
+    with suppress(DatabaseUnavailable):  # the outcomes are printed already, and their exit code must follow
+        advice += map(_remarks, obstacles.look_up(client.engine, unsettled).values())
+    advice += (_advice(client, outcome) for outcome in outcomes)
+    for lines in dict.fromkeys(map(tuple, advice)):
         if lines:
             terminal.note("", *lines)
 
@@ -103,6 +121,23 @@ def _advice(client: "Client", outcome: Outcome) -> Iterator[str]:
         else:
             yield "No rule allowed it. Add this one, then send it again under a new request ID:"
         yield f"  {allowing_command(outcome.principal, outcome.tool)}"
+
+
+def _remarks(standing: "Standing") -> Iterator[str]:
+    pause = standing.pause
+    if standing.is_retried:
+        yield "Workers are still trying it again with its key, so it may yet settle by itself."
+    if pause and pause.after_loss:
+        yield f"Every side effect is held. {HOLD_STEPS}"
+    elif pause:
+        yield f"Its tool is paused, by {pause.actor}: {pause.reason}"
+        yield f"  {resuming_command(pause.tool)}"
+    elif standing.obstacle and standing.obstacle.pause:
+        yield f"It waits behind {standing.obstacle.call.ref}, whose tool is paused. See `executor pauses`."
+
+
+def resuming_command(pattern: str) -> str:
+    return shlex.join(["executor", "resume", *["--"] * pattern.startswith("-"), pattern])
 
 
 def allowing_command(principal: str, tool: str) -> str:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fastapi import Request
 
-from executor.calls import Event, Outcome
+from executor.calls import Event, Outcome, Pause
 from executor.client import Client
 from executor.errors import Forbidden, NotFound
 from executor.web import bodies
@@ -34,6 +34,20 @@ def sees(key: KeyInfo, outcome: Outcome) -> bool:
 def shown(key: KeyInfo, event: Event) -> Event:
     """A rule's text can name other principals, so a caller gets only its ID."""
     return replace(event, rule=None) if key.role == "caller" else event
+
+
+def shown_pause(key: KeyInfo, pause: Pause) -> Pause:
+    """Its reason can name other principals and tenants."""
+    return replace(pause, actor="", reason="") if scope(key) else pause
+
+
+def may_pause(key: KeyInfo) -> bool:
+    return key.role in DECIDERS and key.tenant is None
+
+
+def check_may_pause(key: KeyInfo) -> None:
+    if not may_pause(key):
+        raise Forbidden("A pause covers every tenant. To pause or resume, use an operator's key that has no tenant.")
 
 
 class Gate:

@@ -20,7 +20,7 @@ _PROBLEMS = {
     400: "The body is not JSON",
     401: "The key is missing, wrong or revoked",
     403: "The key may not do this",
-    404: "The key has no such call",
+    404: "The key has no such call, or there is no such pause",
     409: "The decision does not fit the call's status",
     413: "The body or the response in it is past a limit; nothing ran",
     422: "A parameter, a field or the model's response was refused; nothing ran",
@@ -69,6 +69,11 @@ def decision(shape: type[BaseModel]) -> JsonObject:
     return _keyed("decisions", DECIDERS, decided | _problems(400, 403, 404, 409, 413), requestBody=_body(shape))
 
 
+def pausing(answer: str, *statuses: int) -> JsonObject:
+    changed = {200: {"model": shapes.PauseList, "description": answer}} | _problems(400, 403, 413, *statuses)
+    return _keyed("decisions", DECIDERS, changed, requestBody=_body(shapes.Pausing))
+
+
 def probe(*statuses: int) -> JsonObject:
     return {
         "tags": ["probes"],
@@ -105,7 +110,7 @@ def complete(api: FastAPI) -> None:
     def document() -> JsonObject:
         found = generate()
         components = found["components"]
-        for shape in (shapes.Submission, shapes.Decision, shapes.Resolution, shapes.Problem):
+        for shape in (shapes.Submission, shapes.Decision, shapes.Resolution, shapes.Pausing, shapes.Problem):
             components["schemas"][shape.__name__] = shape.model_json_schema()
         components["securitySchemes"] = {
             "key": {"type": "http", "scheme": "bearer", "description": "From `executor keys create`"}

@@ -11,7 +11,7 @@ from executor.client import Client
 from executor.web import console, openapi, problems
 from executor.web.access import Gate
 from executor.web.observing import Observer
-from executor.web.routes import decisions, probes, queries, turns
+from executor.web.routes import decisions, pauses, probes, queries, turns
 
 
 def create_app(app: Client) -> FastAPI:
@@ -44,6 +44,7 @@ def create_app(app: Client) -> FastAPI:
     turns.install(api, app, gate)
     queries.install(api, app, gate)
     decisions.install(api, app, gate)
+    pauses.install(api, app, gate)
     probes.install(api, app)
     openapi.complete(api)
     if mcp:

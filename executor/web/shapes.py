@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from fastapi import Path
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field
 
-from executor.calls import Effect, Event, Format, JsonObject, Outcome, Status
+from executor.calls import Effect, Event, Format, JsonObject, Outcome, Pause, Status
 from executor.engine.admin.searches import EVENT_PAGE
 from executor.engine.requests import MOST_LABELS
 from executor.ledger.reporting.queries import PAGE
@@ -67,7 +67,10 @@ class Submission(_Closed):
         None, description="Your own ID for the request, the same on every retry. Required without `Idempotency-Key`"
     )
     wait: float | None = Field(
-        0, ge=0, le=LONGEST_WAIT, description="Seconds to wait until each call has ended or waits for a person"
+        0,
+        ge=0,
+        le=LONGEST_WAIT,
+        description="Seconds to wait until each call has ended, is paused or waits for a person",
     )
     turn: Count | None = Field(None, description="The response's number, if the provider restarts its call IDs")
     principal: Name | None = Field(None, description="The key decides it; any other value is refused")
@@ -88,6 +91,10 @@ class Decision(_Closed):
 class Resolution(Decision):
     status: Literal["succeeded", "failed"] = Field(description="Whether the effect happened")
     result: Any = Field(None, description="What the model is told of a success")
+
+
+class Pausing(Decision):
+    tool: Name = Field(description="A tool's name, or a pattern such as `refund_*`")
 
 
 class Turn(BaseModel):
@@ -119,6 +126,10 @@ class Tool(BaseModel):
 
 class ToolList(BaseModel):
     items: list[Tool] | list[JsonObject] = Field(description="With `format`, in that provider's own shape")
+
+
+class PauseList(BaseModel):
+    items: list[Pause]
 
 
 class Health(BaseModel):

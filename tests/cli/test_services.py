@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.servers import free_port, wait_until
 
+OK = '{"status": "ok"}'
 WAIT = ["--json", "--wait", "--timeout", "30"]
 
 
@@ -30,7 +31,14 @@ def test_a_worker_serves_its_queues_and_metrics(allowed, cli, spawn, send, payme
     assert send("submit", ("pay", {"order": "A"}), ("bulk", {}), more=WAIT).code == 0
     assert payments() == ["A", "in bulk"]
     assert 'tool="pay"' in get(f"http://127.0.0.1:{port}/metrics")[1]
+    assert [get(f"http://127.0.0.1:{port}/{probe}") for probe in ("healthz", "readyz")] == [(200, OK)] * 2
     assert "pay" in [tool["name"] for tool in cli("tools", "--format", "responses").json]
+
+
+def test_dev_serves_its_workers_probes(ledger, spawn):
+    port = free_port()
+    spawn("dev", "-A", "shop", "--port", 0, "--metrics-port", port).line_with("worker_ready")
+    wait_until(lambda: get(f"http://127.0.0.1:{port}/readyz") == (200, OK))
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

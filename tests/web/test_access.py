@@ -26,6 +26,9 @@ STATUSES = {
     "POST /v1/calls/{reference}/deny": (401, 403, 403, 200),
     "POST /v1/calls/{reference}/cancel": (401, 403, 403, 200),
     "POST /v1/calls/{reference}/resolve": (401, 403, 403, 200),
+    "GET /v1/pauses": (401, 200, 200, 200),
+    "POST /v1/pauses": (401, 403, 403, 200),
+    "POST /v1/pauses/resume": (401, 403, 403, 200),
     "GET /healthz": (200, 200, 200, 200),
     "GET /readyz": (200, 200, 200, 200),
     "GET /metrics": (200, 200, 200, 200),
@@ -43,6 +46,7 @@ def test_every_route_with_no_key_and_each_role(service, shop):
     paths = clients[0].get("/openapi.json").json()["paths"]
     assert {f"{method.upper()} {path}" for path in paths for method in paths[path]} == set(STATUSES)
     bodies = {"turns": {"response": chat(), "request_id": "r"}, "resolve": {"reason": "seen", "status": "failed"}}
+    bodies |= {last: {"tool": "refund", "reason": "seen"} for last in ("pauses", "resume")}
     for route, expected in STATUSES.items():
         method, path = route.split()
         last = path.rpartition("/")[2]

@@ -1,15 +1,17 @@
 import socket
+import threading
+from functools import partial
 
 import pytest
 
 from executor import Client
 from executor.errors import ConfigurationError
-from executor.web.metrics import serve_worker_metrics
+from executor.web import worker_port
 from executor.web.serving import serve
 from tests.web.service import problem, serving, submit
 
 
-@pytest.mark.parametrize("start", [serve, serve_worker_metrics])
+@pytest.mark.parametrize("start", [serve, partial(worker_port.serve, ready=threading.Event())])
 def test_a_port_that_cannot_be_had_is_a_clear_error(app, start):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(ConfigurationError, match="is in use"):
         start(app, host="127.0.0.1", port=taken.getsockname()[1])

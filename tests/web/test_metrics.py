@@ -2,10 +2,12 @@ import re
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from executor import Client
 from executor.web import metrics
 from tests.support.docs import ROOT
+from tests.support.pausing import hold, stalled_worker
 from tests.support.servers import wait_until
-from tests.web.service import Shop, submit
+from tests.web.service import Shop, serving, submit
 
 
 def scrape(client):
@@ -37,6 +39,22 @@ def test_the_gauges_follow_the_ledger(service, app, start_worker):
     [unknown] = app.outcomes(status="unknown")
     app.resolve(unknown.reference, status="failed", actor="olga", reason="checked")
     assert scrape(caller)["executor_open_calls", "unknown"] == 0
+
+
+def test_the_gauges_of_bad_days(app, make_app):
+    names = [("executor_side_effects_held",), ("executor_pauses",), ("executor_stalled_workers",)]
+    names.append(("executor_calls_near_expiry", "executor"))
+    with serving(make_app(Client, start_within_seconds=0.2)) as service:
+        caller = service.client()
+        assert [scrape(caller)[name] for name in names] == [0, 0, 0, 0]
+        submit(caller, *[("refund", {})] * 4, ordered=False, wait=0)
+        wait_until(lambda: scrape(caller)[names[-1]])
+        hold(app)
+        for name in "ab":
+            app.pause(name)
+        for name in "abc":
+            stalled_worker(app, name)
+        assert [scrape(caller)[name] for name in names] == [1, 2, 3, 4]
 
 
 def test_no_label_takes_a_value_from_a_model_or_a_client(service, shop):

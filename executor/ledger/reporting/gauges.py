@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from executor.ledger.access.pauses import WAITING
 from executor.ledger.calls.records import JOBS
 from executor.ledger.connection.database import Run
 
@@ -12,16 +13,16 @@ class Backlog(NamedTuple):
 
 
 NONE = Backlog(0, 0)
+MOST_SKIPPED = 10_000
 
+# A paused call too comes due now and then, but only to be looked at.
+_DUE = f"status = 'pending' AND due_at <= statement_timestamp() AND starts_with(waiting_for, '{WAITING}') IS NOT TRUE"
 _MEASURE = "count(*), greatest(extract(epoch FROM statement_timestamp() - min({since})), 0)::float8"
 
 
 def due_by_queue(run: Run) -> dict[str, Backlog]:
     """The calls that wait only for a worker. One that waits for another call, or to be retried, is not due."""
-    rows = run(
-        f"""SELECT queue, {_MEASURE.format(since="due_at")} FROM executor.jobs
-            WHERE status = 'pending' AND due_at <= statement_timestamp() GROUP BY queue"""
-    )
+    rows = run(f"SELECT queue, {_MEASURE.format(since='due_at')} FROM executor.jobs WHERE {_DUE} GROUP BY queue")
     return {queue: Backlog(*rest) for queue, *rest in rows}
 
 
@@ -36,6 +37,25 @@ def near_expiry(run: Run, start_within: float) -> dict[str, int]:
             float(start_within),
         )
     )
+
+
+def due_by_application(run: Run) -> dict[tuple[str, str], int]:
+    """By queue and application, the due calls that only that application's workers will take."""
+    rows = run(
+        f"SELECT queue, application, count(*) FROM executor.jobs WHERE {_DUE} AND application IS NOT NULL GROUP BY 1, 2"
+    )
+    return {(queue, application): count for queue, application, count in rows}
+
+
+def expired_in_last_hour(run: Run) -> int:
+    """Among the newest `MOST_SKIPPED` skipped calls, since no index has the time at which a call ended."""
+    [(count,)] = run(
+        f"""SELECT count(*) FROM (
+                SELECT code, finished_at FROM executor.calls WHERE failure = 'skipped'
+                ORDER BY seq DESC LIMIT {MOST_SKIPPED}) newest
+            WHERE code = 'start_expired' AND finished_at > statement_timestamp() - interval '1 hour'"""
+    )
+    return int(count)
 
 
 def unsettled_by_status(run: Run) -> dict[str, Backlog]:

@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from executor.client import Client
-from executor.web.console import calls, inbox, overview, policy, search, signing_in, tools
+from executor.web.console import calls, inbox, overview, pauses, policy, search, signing_in, tools
 from executor.web.console.entrance import endpoint
 from executor.web.console.sessions import sign_in_link
 
@@ -19,6 +19,8 @@ _FOR_VISITORS = [
     ("GET", "/calls/{reference}", calls.page),
     ("POST", "/calls/{reference}", calls.decide),
     ("GET", "/overview", overview.page),
+    ("GET", "/pauses", pauses.page),
+    ("POST", "/pauses", pauses.change),
     ("GET", "/policy", policy.page),
     ("POST", "/policy", policy.explain),
     ("GET", "/tools", tools.page),

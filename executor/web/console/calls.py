@@ -2,6 +2,7 @@
 
 from fastapi import Response
 
+from executor import obstacles
 from executor.calls import Outcome
 from executor.errors import Forbidden, InvalidRequest, WrongState
 from executor.web import access, problems
@@ -14,11 +15,15 @@ _MOST_NEIGHBOURS = 20
 def page(visit: Visit, code: int = 200, problem: str | None = None) -> Response:
     app, call = visit.app, visit.call(visit.request.path_params["reference"])
     request = app.page(request_id=call.request_id, principal=call.principal, tenant=call.tenant, limit=_MOST_NEIGHBOURS)
+    [standing] = obstacles.look_up(app.engine, [call.reference]).values()
     return visit.page(
         "call",
         code,
         problem=problem,
         call=call,
+        pause=standing.pause and access.shown_pause(visit.visitor, standing.pause),
+        behind_a_pause=standing.waits_for_resume,
+        retried=standing.is_retried,
         events=[access.shown(visit.visitor, event) for event in app.audit(call.reference)],
         related=visit.call_if_seen(call.related),
         neighbours=[one for one in request.items if one.tenant == call.tenant],

@@ -1,4 +1,4 @@
-"""Times, durations and statuses as a page words them."""
+"""Times, durations, statuses and events as a page words them."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -19,8 +19,27 @@ _MEANINGS = {
     Status.SKIPPED: "It was given up, and had no effect.",
     Status.DUPLICATE: "Another operation had asked for the same thing, so this one did not run.",
     Status.CONFLICT: "It clashes with an earlier operation, so it did not run.",
-    Status.UNKNOWN: "Its effect may or may not have happened. It will not be run again.",
+    Status.UNKNOWN: "Its effect may or may not have happened.",
 }
+_EVENTS = {
+    "retried": "Tried again with its key",
+    "retry_put_off": "Retry put off",
+    "retries_ended": "No more retries",
+}
+_ENDS_OF_RETRIES = {
+    "crashes": "Too many attempts ended with their process.",
+    "effect_changed": "The tool's declaration has changed, and no longer allows them.",
+    "invalid_arguments": "The tool no longer accepts its arguments or context.",
+    "key_expired": "The other side may no longer remember its key.",
+    "not_allowed": "The policy no longer allows it.",
+    "not_authorized": "The tool's own check refused it.",
+    "tool_error": "The tool refused a retry, which says nothing of the attempts before.",
+    "tried_enough": "It has been tried for as long as it may be.",
+}
+
+
+def words(name: str) -> str:
+    return name.replace("_", " ").capitalize()
 
 
 def duration(seconds: float) -> str:
@@ -57,8 +76,10 @@ def _time(at: datetime, text: str) -> Markup:
 FILTERS: dict[str, Callable[..., Any]] = {
     "ago": ago,
     "duration": duration,
+    "end_of_retries": lambda code: _ENDS_OF_RETRIES.get(code, ""),
+    "event": lambda kind: _EVENTS.get(kind) or words(kind),
     "meaning": _MEANINGS.get,
     "moment": moment,
     "number": "{:,}".format,
-    "words": lambda name: name.replace("_", " ").capitalize(),
+    "words": words,
 }

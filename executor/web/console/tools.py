@@ -10,4 +10,6 @@ def page(visit: Visit) -> Response:
     tools = sorted(visit.app.listings(principal=visit.scope.get("principal")), key=lambda tool: tool.name)
     live = [worker for worker in workers.known(visit.app.engine.database.run) if worker.live]
     served = {tool["name"] for worker in live for tool in worker.tools if tool["queue"] in worker.queues}
-    return visit.page("tools", tools=tools, workers=live, served=served)
+    snapshot = visit.app.engine.policy_cache.refresh()
+    paused = {tool.name for tool in tools if snapshot.pause_of(tool.name, tool.effect)}
+    return visit.page("tools", tools=tools, workers=live, served=served, paused=paused)

@@ -58,6 +58,10 @@ class Visit:
         return self.visitor.role in access.DECIDERS
 
     @property
+    def may_pause(self) -> bool:
+        return access.may_pause(self.visitor)
+
+    @property
     def sees_all(self) -> bool:
         """The policy and the workers are shared by all principals and tenants, and can name them."""
         return not self.scope
@@ -100,13 +104,14 @@ class Visit:
         return "Hidden from callers" if "principal" in self.scope else self.app.policy.describe(rule_id) or ""
 
     def page(self, template: str, code: int = 200, **values: Any) -> Response:
-        """A page whose navigation counts the calls that wait for a person."""
+        """A page whose navigation counts the calls that wait for a person, under a banner for any pause."""
         waiting = activity.waiting(self.app.engine.database, **self.scope)
-        return self.plain_page(template, code, waiting=waiting, **values)
+        pauses = [access.shown_pause(self.visitor, pause) for pause in self.app.pauses()]
+        return self.plain_page(template, code, waiting=waiting, pauses=pauses, **values)
 
     def plain_page(self, template: str, code: int = 200, **values: Any) -> Response:
         """A page that needs no database."""
-        common = {"visit": self, "visitor": self.signed_in, "waiting": None, "problem": None}
+        common = {"visit": self, "visitor": self.signed_in, "waiting": None, "pauses": (), "problem": None}
         return HTMLResponse(_templates.get_template(f"{template}.html").render(common | values), code)
 
     def redirect(self, path: str) -> Response:

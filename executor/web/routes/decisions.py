@@ -27,7 +27,7 @@ def install(api: FastAPI, app: Client, gate: Gate) -> None:
     add("approve", app.aapprove, shapes.Decision, "Let a call that awaits approval run. Nobody approves their own.")
     add("deny", app.adeny, shapes.Decision, "Refuse a call that awaits approval.")
     add("cancel", app.acancel, shapes.Decision, "Skip a call that is pending or awaits approval.")
-    add("resolve", app.aresolve, shapes.Resolution, "Settle an `unknown` call, once you know what happened.")
+    add("resolve", app.aresolve, shapes.Resolution, "Settle an `unknown` or held call, once you know what happened.")
 
 
 def _check_result(result: object, limits: Limits) -> None:

@@ -4,8 +4,9 @@ from selenium.webdriver.common.by import By
 
 from executor.web import keys
 from executor.web.console import sign_in_link
+from tests.support.pausing import hold
 
-PAGES = ["/", "/calls", "/overview", "/policy", "/tools"]
+PAGES = ["/", "/calls", "/overview", "/policy", "/tools", "/pauses"]
 
 
 @pytest.fixture
@@ -53,6 +54,27 @@ def test_by_keyboard_enter_in_the_reason_approves_nothing(bank, browser):
     assert bank.status(refund) == "denied"
 
 
+def test_an_operator_follows_the_banner_through_a_hold(bank, browser, start_worker):
+    hold(bank.app)
+    ran, new = bank.refund("A-1", 50), bank.refund("A-2", 60)
+    start_worker(bank.app)
+    browser.refresh()
+    find(browser, "#hold a[href^='/calls']").click()
+    find(browser, f"[href$={ran}]").click()
+    find(browser, ".decision [name=reason]").send_keys("It is on the statement")
+    find(browser, "[value=succeeded]").click()
+    find(browser, "h1 .succeeded")
+
+    find(browser, "#hold a[href='/pauses']").click()
+    assert "1 pending side effect will start" in find(browser, ".tick").text
+    find(browser, ".tick").click()
+    find(browser, ".decision [name=reason]").send_keys("All checked")
+    find(browser, "[name=resume]").click()
+    assert "Nothing is paused" in find(browser, ".empty").text
+    bank.wait_for(new, "succeeded")
+    assert bank.effects == ["refund A-2 60"]
+
+
 def test_a_key_signs_in_and_out(desk, browser):
     find(browser, ".account button").click()
     secret = keys.create(desk.app, principal="auditor", role="viewer", actor="test")[1]
@@ -73,6 +95,8 @@ def test_every_page_fits_the_screen_and_its_own_security_policy(bank, desk, brow
     bank.call("echo", {"text": "hello"})
     long = bank.refund(note="w" * 600 + " " * 600, request_id="r" * 200, labels={"ticket": "t" * 200})
     bank.call("t" * 300, {})
+    hold(bank.app)
+    bank.app.pause("p" * 300, reason="w" * 600)
     screen = {"width": width, "height": 700, "deviceScaleFactor": 1, "mobile": False}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
     overflowing = """return [document.documentElement, ...document.querySelectorAll('.card, .data, .data dd')]
