@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from itertools import count
 
 import httpx2
+import psycopg
 
 from executor import ToolError, Unknown
 from executor.testing import propose
@@ -111,7 +112,7 @@ def text(page):
 
 def fill(app, calls, *, status="'succeeded'", tenant="NULL", seconds=3000, gap=1):
     """Adds calls spread evenly over the last `seconds`. `status` and `tenant` are SQL over the call's number, n."""
-    with app.engine.database.connect() as connection:
+    with psycopg.connect(app.engine.database.url, autocommit=True) as connection:  # ours would give up on the wait
         connection.execute(f"""
             WITH made AS (
                 SELECT n, 'op_' || md5(n::text) AS ref, ({status})::executor.status AS s,
@@ -131,3 +132,4 @@ def fill(app, calls, *, status="'succeeded'", tenant="NULL", seconds=3000, gap=1
                 '{{"error": {{"code": "x", "message": "x"}}}}', CASE WHEN s > 'succeeded' THEN 'x' END,
                 t, t + interval '5 ms', t + interval '5 ms' + (n % 100 + 1) * interval '1 ms'
             FROM made""")
+        connection.execute("SELECT setval('executor.calls_seq_seq', max(seq)) FROM executor.calls")
