@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.chaos.havoc import KINDS
 from benchmarks.chaos.run import run
 from benchmarks.chaos.sabotage import GUARDS
 from benchmarks.chaos.servers import BROKERS
@@ -46,6 +47,8 @@ def _parser():
     add("--faults", type=count, default=200, help="default: %(default)s")
     add("--seed", type=int, default=1, help="fixes the calls and the faults, but not their timing")
     add("--no-standby", dest="standby", action="store_false", help="one database server, and so no failovers")
+    add("--pgbouncer", action="store_true", help="reach the database through PgBouncer, in transaction mode")
+    add("--only", choices=KINDS, action="append", metavar="FAULT", help="repeatable; one of %(choices)s")
     add("--sabotage", nargs="?", const="rerun", choices=GUARDS, help="take a guard out; the run should then fail")
     add("--json", action="store_true", help="print one JSON object for each broker")
     add("--keep", type=Path, metavar="FOLDER", help="keep the logs and the database in a new folder under this one")
@@ -57,7 +60,8 @@ def _run(broker, options):
         if sys.stderr.isatty():
             print(f"{broker}: fault {dealt} of {options.faults}", end="\r", file=sys.stderr)
 
-    given = {name: getattr(options, name) for name in ("calls", "faults", "seed", "standby", "sabotage")}
+    names = ("calls", "faults", "seed", "standby", "pgbouncer", "only", "sabotage")
+    given = {name: getattr(options, name) for name in names}
     if options.keep:
         options.keep.mkdir(parents=True, exist_ok=True)
         kept = Path(tempfile.mkdtemp(prefix=f"{broker}-", dir=options.keep)).absolute()
@@ -71,6 +75,7 @@ def _text(report):
         return ", ".join(f"{number:,} {name.replace('_', ' ')}" for name, number in counts.items()) or "none"
 
     how = "" if report["standby"] else ", no standby"
+    how += ", through PgBouncer" if report["pgbouncer"] else ""
     how += f", sabotaged ({report['sabotage']})" if report["sabotage"] else ""
     lines = [
         f"{report['broker']}, seed {report['seed']}{how}: {report['calls']:,} calls in {report['seconds']} s",
@@ -78,12 +83,17 @@ def _text(report):
         f"  faults    {listed(report['faults'])}; {report['faults_on_running_tools']} struck a running tool",
         f"  ledger    {listed(report['statuses'])}; {report['ever_unknown']:,} were unknown at some time",
         f"            {report['overtaken']:,} duplicates were overtaken",
-        f"  far side  {report['effects']:,} effects",
+        f"  far side  {report['effects']:,} effects; {report['met_outage']:,} calls met its outages",
+        f"  delays    {report['touched']:,} calls were touched; the others took, in seconds: "
+        f"{listed(report['untouched_seconds'])}",
         f"  logged    {listed(report['logged'])}",
+        *(f"            {json.dumps(trace)}" for trace in report["traces"]),
+        *(f"  held      {json.dumps(hold)}" for hold in report["holds"]),
     ]
     for name, number in report["violations"].items():
         lines.append(f"  {number:8,}  {name.replace('_', ' ')}")
         lines += [f"            {example}" for example in report["examples"].get(name, ())]
+    lines += [f"  {ref}: {story}" for ref, story in report["stories"].items()]
     return "\n".join([*lines, "PASSED" if report["passed"] else "FAILED"])
 
 

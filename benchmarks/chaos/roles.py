@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from benchmarks.chaos import sabotage, shop
 from benchmarks.chaos.far_side import FarSide
+from benchmarks.chaos.pacing import Gate
 from executor import Client
 from executor.broker.worker import Worker
 from executor.engine.execution.invoke import persist
@@ -29,7 +30,7 @@ class Lanes(NamedTuple):
 
     requests: list
     done: object  # shared memory: how many of each list are done, so that a new process repeats only the rest
-    released: object  # shared memory: the position up to which requests may be made
+    gate: Gate
 
     def position(self):
         """That of the first request that is not done."""
@@ -48,10 +49,12 @@ def submit(setup, lanes):
     wait_until(lambda: persist(client.listings), 120, "a worker")
 
     def ask(requests):
+        began = time.time()
         turns = persist(lambda: client.submit_many(request.keywords() for request in requests))
-        _testify(setup.far, requests, turns)
-        give_up_at = time.monotonic() + _PATIENCE_SECONDS
-        _testify(setup.far, requests, [turn.wait(max(give_up_at - time.monotonic(), 0)) for turn in turns])
+        _testify(setup.far, requests, turns, began)
+        began, give_up_at = time.time(), time.monotonic() + _PATIENCE_SECONDS
+        turns = persist(lambda: [turn.wait(max(give_up_at - time.monotonic(), 0)) for turn in turns])
+        _testify(setup.far, requests, turns, began)
 
     _drive(lanes, ask, _BATCH)
 
@@ -60,8 +63,9 @@ def execute(setup, lanes):
     app = _app(setup)
 
     def ask(requests):
+        began = time.time()
         turn = persist(lambda: app.execute(**requests[0].keywords(), timeout=_PATIENCE_SECONDS))
-        _testify(setup.far, requests, [turn])
+        _testify(setup.far, requests, [turn], began)
 
     _drive(lanes, ask, 1)
     app.close()
@@ -70,7 +74,7 @@ def execute(setup, lanes):
 def _app(setup):
     def witness(point, ref):
         if point in ("received", "authorized"):  # the two points that a claim can follow
-            setup.far.tell("took", ref, os.getpid())
+            setup.far.tell("took", ref, os.getpid(), time.time())
 
     faults.hook = witness
     if setup.sabotage:
@@ -81,7 +85,7 @@ def _app(setup):
 def _drive(lanes, ask, most):
     def drive(lane, requests):
         while ahead := requests[lanes.done[lane] : lanes.done[lane] + most]:
-            if batch := [request for request in ahead if request.position < lanes.released.value]:
+            if batch := lanes.gate.admit(ahead):
                 ask(batch)
                 lanes.done[lane] += len(batch)
             else:
@@ -92,7 +96,7 @@ def _drive(lanes, ask, most):
         future.result()
 
 
-def _testify(far, requests, turns):
+def _testify(far, requests, turns, began):
     """The job is the one that was asked for, so an answer that belongs to another call is caught."""
     words = [
         (
@@ -108,3 +112,4 @@ def _testify(far, requests, turns):
         for (tool, arguments, _), one in zip(request.calls, turn.outcomes, strict=True)
     ]
     far.tell("told", words)
+    far.tell("asked", [word[0] for word in words], os.getpid(), began, time.time())

@@ -6,23 +6,26 @@ from contextlib import ExitStack, contextmanager
 
 import psycopg
 
+from benchmarks.chaos import outsiders
 from executor.calls import DEFAULT_QUEUE
 from executor.embedded import Cluster
-from tests.support.servers import RabbitServer, RedisServer, Replicated, free_port
+from tests.support.servers import PgBouncer, RabbitServer, RedisServer, Replicated, free_port, in_recovery
 
 BROKERS = {"pgmq": None, "redis": RedisServer, "rabbitmq": RabbitServer}
 # A RabbitMQ node takes a core for many seconds to start, so its other wipes delete the queue instead.
 _WIPES_A_NODE = 10
 _STALL_SECONDS = 0.6  # long enough for a tool to start and have its effect, if it were let
+_POOLED_CONNECTIONS = 60  # more than the `transactional` tools of all processes can hold
 
 
 class Servers:
-    def __init__(self, database, broker):
+    def __init__(self, database, broker, pooler):
         self._database = database
         self._broker = broker
         self._wipes = 0
         self._revival = None
         self.database_url = database.url
+        self.pooled_url = pooler and pooler.url
         self.broker_url = broker.url if broker else ""  # not None, which a .env file could fill in
 
     def crash_database(self, seconds):
@@ -41,6 +44,21 @@ class Servers:
             if interruption in ("cancel", "terminate"):
                 self._database.interrupt(interruption)
         self._database.fail_over()
+
+    def go_read_only(self, seconds):
+        with in_recovery(self._database.primary):
+            time.sleep(seconds)
+        self._database.resume()
+
+    def fill_connections(self, seconds, ports):
+        """Leave no connection free, and take some from the process at `ports`, or from the pooler if there is one."""
+        with outsiders.crowd(self.database_url) as crowd:
+            crowd.fill()
+            crowd.displace(None if self.pooled_url else ports)
+            leave_at = time.monotonic() + seconds
+            while time.monotonic() < leave_at:
+                crowd.fill()
+                time.sleep(0.05)
 
     def wipe_broker(self):
         """Lose every message, and the queue itself. The run goes on while a server starts again."""
@@ -73,13 +91,20 @@ class _Alone:
     def __exit__(self, *error):
         self.primary.stop()
 
+    def resume(self):
+        """It has no standby to wait for."""
+
 
 @contextmanager
-def servers(directory, broker, standby=False):
-    settings = {"max_connections": 200, "max_wal_size": "96MB"}  # a small log keeps each recovery short
+def servers(directory, broker, standby=False, pgbouncer=False):
+    settings = {"max_connections": 140, "max_wal_size": "96MB"}  # a small log keeps each recovery short
+    settings["track_commit_timestamp"] = "on"  # for the judge
     with ExitStack() as stack:
         database = stack.enter_context((Replicated if standby else _Alone)(directory / "database", settings))
         kind = BROKERS[broker]
-        running = Servers(database, kind and stack.enter_context(kind(directory / "broker")))
+        pooler = None
+        if pgbouncer:
+            pooler = stack.enter_context(PgBouncer(directory / "pgbouncer", database.url, _POOLED_CONNECTIONS))
+        running = Servers(database, kind and stack.enter_context(kind(directory / "broker")), pooler)
         stack.callback(running.await_broker)
         yield running

@@ -37,9 +37,9 @@ def make_app(far, settings):
             yield
             time.sleep(random.uniform(0, _LONGEST_PAUSE))
 
-    def act(ctx, job, mood, key=None):
+    def act(ctx, job, mood):
         with working(ctx, mood):
-            return {"receipt": far.ask("act", job, ctx.reference, os.getpid(), key)}
+            return {"receipt": far.ask("act", job, ctx.reference, os.getpid())}
 
     @app.tool(effect="read")
     def look(ctx: ToolContext, job: int, mood: str):
@@ -57,7 +57,18 @@ def make_app(far, settings):
     @app.tool(effect="idempotent")
     def charge(ctx: ToolContext, job: int, mood: str):
         """Charge a card, with a key that the far side remembers."""
-        return act(ctx, job, mood, ctx.idempotency_key)
+        with working(ctx, mood):
+            if receipt := far.ask("provide", job, ctx.reference, os.getpid(), ctx.idempotency_key):
+                return {"receipt": receipt}
+            raise TimeoutError("The provider did not answer.")
+
+    @app.tool(effect="external", retry_for="60s")
+    def ship(ctx: ToolContext, job: int, mood: str):
+        """Ship a parcel, with a provider that plainly refuses while it is down."""
+        with working(ctx, mood):
+            if receipt := far.ask("provide", job, ctx.reference, os.getpid(), None):
+                return {"receipt": receipt}
+            raise Retry
 
     @app.tool(effect="transactional", serialize_by=("account",))
     def transfer(ctx: ToolContext, job: int, mood: str, account: int):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from benchmarks.chaos.shop import ACCOUNTS
 from tests.support.proposals import chat
 
-_TOOLS = {"look": 25, "book": 15, "transfer": 2, "charge": 20, "send": 26, "refund": 12}
+_TOOLS = {"look": 25, "book": 15, "transfer": 2, "charge": 20, "send": 22, "ship": 4, "refund": 12}
 _MOODS = {"plain": 95, "refuse": 2, "busy": 3}
 _SIZES = {1: 55, 2: 20, 3: 15, 4: 10}
 _KINDS = {"new": 74, "same_key": 13, "new_call_id": 10, "new_plan": 2, "other_arguments": 1}

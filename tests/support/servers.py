@@ -196,8 +196,9 @@ class PgBouncer(Server):
     program = "pgbouncer"
     places = ("/usr/sbin",)
 
-    def __init__(self, directory, database_url):
+    def __init__(self, directory, database_url, pool_size=20):
         super().__init__(directory)
+        self._pool_size = pool_size
         self._target = conninfo_to_dict(database_url)
         self.url = f"postgresql://{self._target.get('user', 'postgres')}@127.0.0.1:{self.port}/pooled"
 
@@ -208,6 +209,7 @@ class PgBouncer(Server):
         config.write_text(
             f"[databases]\npooled = {target}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\n"
             "unix_socket_dir =\nauth_type = any\npool_mode = transaction\nserver_round_robin = 1\n"
+            f"default_pool_size = {self._pool_size}\nmax_client_conn = 500\n"
             "server_login_retry = 0\n"  # or it would refuse clients for 15 s after a restart of the database
         )
         if os.geteuid():
@@ -274,9 +276,7 @@ class Replicated:
     def fail_over(self):
         """Lose the primary for good, promote the standby, and give it a standby of its own."""
         self.primary.crash()
-        with psycopg.connect(self._standby.start(), autocommit=True) as connection:
-            connection.execute("SELECT pg_promote(wait => false)")
-            wait_until(lambda: connection.execute("SELECT NOT pg_is_in_recovery()").fetchone()[0], 120, "promotion")
+        _promote(self._standby)
         self._standby.stop()
         shutil.rmtree(self.primary.directory)
         self.primary = Cluster(self._standby.directory, self._settings, port=self._port)
@@ -292,6 +292,24 @@ class Replicated:
         self._standby = Cluster(directory, self._settings | delays | {"primary_conninfo": self.url})
         self.primary.start()
         self.resume()
+
+
+@contextmanager
+def in_recovery(cluster):
+    """Within the block the server is a standby that follows nobody: it answers reads, and refuses writes."""
+    cluster.stop()
+    (cluster.directory / "postgres/data/standby.signal").touch()
+    cluster.start()
+    try:
+        yield
+    finally:
+        _promote(cluster)
+
+
+def _promote(cluster):
+    with psycopg.connect(cluster.start(), autocommit=True) as connection:
+        connection.execute("SELECT pg_promote(wait => false)")
+        wait_until(lambda: connection.execute("SELECT NOT pg_is_in_recovery()").fetchone()[0], 120, "promotion")
 
 
 def _kill(process):
