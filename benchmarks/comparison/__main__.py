@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.chaos.far_side import far_side
 from benchmarks.chaos.servers import servers
 from benchmarks.comparison import ours, with_celery, with_dbos
-from benchmarks.comparison.trials import MISHAPS, Urls, try_all
+from benchmarks.comparison.trials import BAD_DAYS, MISHAPS, Urls, try_all
 from tests.support.servers import ServerMissing
 
 CONTENDERS = {"ours": ours, "dbos": with_dbos, "celery": with_celery}
@@ -39,6 +39,7 @@ def main():
     else:
         print(", ".join(f"{name} {number}" for name, number in versions.items()))
         print(f"\nWith no downstream key:\n\n{table(cells, False)}\n\nWith one:\n\n{table(cells, True)}")
+        print(f"\nOn a bad day:\n\n{timed_table(cells)}")
 
 
 def measure(contenders):
@@ -52,11 +53,19 @@ def measure(contenders):
 
 
 def table(cells, keyed):
+    return _table([cell for cell in cells if cell["keyed"] == keyed], MISHAPS, "{effects}, {told}")
+
+
+def timed_table(cells):
+    return _table(cells, BAD_DAYS, "{effects}, {told}, {seconds} s")
+
+
+def _table(cells, mishaps, form):
     systems = list(dict.fromkeys(cell["system"] for cell in cells))
     rows = [["Mishap", *systems], ["---"] * (len(systems) + 1)]
-    for mishap in MISHAPS:
-        own = [cell for cell in cells if (cell["mishap"], cell["keyed"]) == (mishap, keyed)]
-        rows.append([mishap, *(f"{cell['effects']}, {cell['told']}" for cell in own)])
+    for mishap in mishaps:
+        own = {cell["system"]: form.format(**cell) for cell in cells if cell["mishap"] == mishap}
+        rows.append([mishap, *(own.get(system, "-") for system in systems)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

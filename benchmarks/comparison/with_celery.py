@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from celery import Celery, signals
 from redis import Redis
 
-from benchmarks.comparison.refund import die_once, pay
+from benchmarks.comparison.refund import OUTAGES, die_once, pay
 from tests.support.servers import wait_until
 
 NAME, DISTRIBUTION = "Celery, late acks", "celery"
+RESULT_BYTES = None  # it has no database
 
 
 def _app(urls):
@@ -34,8 +35,12 @@ def work(far, urls, ready):
     app.set_default()
 
     @app.task(name="refund", bind=True)
-    def refund(task, job, cents, crash, keyed):
-        return pay(far, job, crash, task.request.id if keyed else None)
+    def refund(task, job, cents, trouble, keyed):
+        safe_to_retry = (ConnectionRefusedError, TimeoutError) if keyed else ConnectionRefusedError
+        try:
+            return pay(far, job, trouble, task.request.id if keyed else None)
+        except safe_to_retry as error:
+            raise task.retry(exc=error, countdown=1, max_retries=60) from None
 
     @signals.task_postrun.connect
     def after_storing_the_result(args, **_):
@@ -47,10 +52,12 @@ def work(far, urls, ready):
 
 @contextmanager
 def caller(urls):
-    def ask(call_id, *arguments):
-        app.send_task("refund", arguments, task_id=call_id)
-        # A result under this ID may be an earlier delivery's, so first let this message be acknowledged.
-        wait_until(drained, 60, "Celery's queue to drain")
+    def ask(call_id, job, cents, trouble, keyed):
+        sent = app.send_task("refund", (job, cents, trouble, keyed), task_id=call_id)
+        if trouble in OUTAGES:  # timed, and sent once
+            wait_until(sent.ready, 60, "Celery's result")
+        else:  # a result under this ID may be an earlier delivery's, so first let this message be acknowledged
+            wait_until(drained, 60, "Celery's queue to drain")
         stored = app.backend.get_task_meta(call_id, cache=False)
         return "succeeded" if stored["status"] == "SUCCESS" else stored["status"].lower(), stored["result"]
 
