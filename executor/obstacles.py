@@ -6,7 +6,7 @@ from typing import NamedTuple
 from executor.calls import Pause, Status
 from executor.engine.process import blockers
 from executor.engine.process.engine import Engine
-from executor.ledger.access import pauses
+from executor.engine.process.policy_cache import PolicySnapshot
 from executor.ledger.calls import lookups
 from executor.ledger.calls.records import Record
 from executor.ledger.connection.database import Run
@@ -31,7 +31,7 @@ def look_up(engine: Engine, references: Sequence[str]) -> dict[str, Standing]:
     """Nothing stands in the way of a call that the ledger no longer has."""
     if not references:
         return {}
-    run, in_force = engine.database.run, engine.policy_cache.refresh().pauses
+    run, in_force = engine.database.run, engine.policy_cache.refresh()
     known = lookups.read(run, references)
     return dict.fromkeys(references, Standing()) | {
         ref: Standing(_obstacle(run, record, known, in_force), _pause_of(record, in_force), _is_retried(record))
@@ -39,7 +39,7 @@ def look_up(engine: Engine, references: Sequence[str]) -> dict[str, Standing]:
     }
 
 
-def _obstacle(run: Run, first: Record, known: Mapping[str, Record], in_force: Sequence[Pause]) -> Obstacle | None:
+def _obstacle(run: Run, first: Record, known: Mapping[str, Record], in_force: PolicySnapshot) -> Obstacle | None:
     """An approval comes before a pause, since it can be given meanwhile."""
     line: dict[str, Record] = {}
     record: Record | None = first
@@ -51,12 +51,10 @@ def _obstacle(run: Run, first: Record, known: Mapping[str, Record], in_force: Se
     return next((Obstacle(one, pause) for one in line.values() if (pause := _pause_of(one, in_force))), None)
 
 
-def _pause_of(record: Record, in_force: Sequence[Pause]) -> Pause | None:
-    """Of several, the hold: it asks the most of an operator."""
+def _pause_of(record: Record, in_force: PolicySnapshot) -> Pause | None:
     if not (record.status in (Status.PENDING, Status.AWAITING_APPROVAL) or _is_retried(record)):
         return None
-    covering = [pause for pause in in_force if pauses.covers(pause, record.tool, record.effect)]
-    return max(covering, key=lambda pause: pause.after_loss, default=None)
+    return in_force.pause_of(record.tool, record.effect)
 
 
 def _is_retried(record: Record) -> bool:

@@ -72,10 +72,11 @@ def pauses(as_json: options.AsJson = False, app: options.App = None) -> None:
 
 
 def _confirm_hold(client: "Client", tool: str, yes: bool) -> None:
+    from executor.ledger.access.pauses import ended_by
     from executor.ledger.reporting import resuming
 
     in_force = client.pauses()
-    ending = resuming.ended_by(tool, in_force)
+    ending = ended_by(tool, in_force)
     if any(one.after_loss for one in ending):
         count = resuming.freed_effects(client.engine.database.run, tool, in_force)
         terminal.note(

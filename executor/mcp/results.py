@@ -9,14 +9,12 @@ from mcp.types import CallToolResult, TextContent
 from executor.ascii_json import encode
 from executor.calls import OPEN, ProposedCall, Status
 from executor.engine.answering import answers
-from executor.engine.process import blockers
 from executor.errors import ConfigurationError, DatabaseUnavailable, ExecutorError, SchemaMismatch
 from executor.ledger.calls.records import Record
 from executor.telemetry.logs import describe_exception, log
 
 # The engine's note says not to call again, but here a repeat is the only way to the result.
 _WAITING_NOTE = "{} To learn how it ends, repeat exactly this call, at the latest {:g} seconds after it has ended."
-_PAUSED = "Its tool is paused, so it waits until an operator resumes it. Repeating it does not hasten that."
 _KEY_CONFLICT = "Operation {} used this idempotency key with another tool or arguments. A new call needs a new key."
 
 
@@ -24,9 +22,7 @@ def of_call(record: Record, window: float) -> CallToolResult:
     answer = answers.answer(ProposedCall(record.call_id, record.tool, {}), record)
     text, status = answer.content, Status(record.status)
     if status in OPEN:
-        is_paused = status is Status.PENDING and blockers.is_pause(record.waiting_for)
-        standing = _PAUSED if is_paused else answers.standing(record)
-        text = encode(json.loads(text) | {"note": _WAITING_NOTE.format(standing, window)})
+        text = encode(json.loads(text) | {"note": _WAITING_NOTE.format(answers.standing(record), window)})
     elif record.code == "key_conflict" and record.answer:
         error = {"code": record.code, "message": _KEY_CONFLICT.format(record.related)}
         text = encode(json.loads(text) | {"error": error})

@@ -132,7 +132,10 @@ def test_a_worker_does_not_run_a_call_whose_claim_was_lost(site, start_worker):
 
     wait_until(lambda: site.make(Client).outcome(slow.references[0]).status == "succeeded")  # it was still in hand
     assert client.turn(request_id="A", principal="bot").wait().outcomes[0].status == "pending"
-    client.cancel(done.references[0], **OPS)
+    assert client.cancel(done.references[0], **OPS).status == "unknown"  # not `skipped`, which would be untrue
+    client.pause("*")
+    client.resume("*")
+    assert [pause.after_loss for pause in client.pauses()] == [True]
     client.resume("*", **OPS)
 
     assert client.submit(**refund("slow", "call_1", "later")).wait(20).outcomes[0].status == "duplicate"

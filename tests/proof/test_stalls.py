@@ -167,3 +167,22 @@ def test_a_worker_that_cannot_record_says_so_and_keeps_the_result(app, database_
         admin.execute("DROP TRIGGER refuse ON executor.calls")
     assert turn.wait(10).outcomes[0].result is True
     wait_until(lambda: not app.engine.health.trouble())
+
+
+def test_a_backend_that_got_half_of_a_pipeline_keeps_no_lock(proxy, stage, monkeypatch):
+    app = stage.app(database_url=proxy.url, lease_seconds=3)
+    app.execute(**request("external", job=2))
+    execute, armed = psycopg.RawCursor.execute, [True]
+
+    def in_two_packets(cursor, sql, parameters=None, **options):
+        if not (RESULT.decode() in str(parameters) and armed and armed.pop()):
+            return execute(cursor, sql, parameters, **options)
+        with cursor.connection.pipeline():
+            execute(cursor, sql, parameters, **options)
+            cursor.fetchall()  # the server has run it, and holds its locks until the pipeline's end
+            proxy.silence_all()
+        raise AssertionError("the silence was not noticed")
+
+    monkeypatch.setattr(psycopg.RawCursor, "execute", in_two_packets)
+    assert stage.story(app.execute(**request("external"), timeout=20).outcomes[0]) == UNHARMED["external"]
+    assert not armed

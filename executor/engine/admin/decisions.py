@@ -116,6 +116,9 @@ def _decide(
             raise _wrong_state(record, verb, statuses)
         if record.tool not in engine.catalog.tools:
             engine.catalog.published()
+        if record.status in _WAITING:
+            engine.database.refresh_witness()
+            record = engine.policy_cache.refresh().in_doubt_if_held(record)
         transition = decide(record, actor, engine.catalog.redactor_for(record.tool).text(reason))
         if completer.is_unclaimed_success(transition):
             applied = completer.override(engine, transition)

@@ -6,7 +6,6 @@ from executor.engine.process.engine import Engine
 from executor.engine.requests import read_name
 from executor.errors import NotFound
 from executor.ledger.access import pauses
-from executor.policy.patterns import matches
 from executor.telemetry.logs import log
 
 
@@ -27,7 +26,7 @@ def resume(engine: Engine, tool: str, actor: str, reason: str) -> list[Pause]:
     actor, reason = read_decision(engine, actor, reason)
     engine.database.refresh_witness()  # a loss that this process has yet to notice would pause them again
     present = in_force(engine)
-    ended = [one for one in present if matches(tool, one.tool)]
+    ended = pauses.ended_by(tool, present)
     if not ended:
         others = f" These are paused, and are resumed by the same patterns: {', '.join(one.tool for one in present)}."
         raise NotFound(f"Nothing is paused as {tool}.{others if present else ''}")

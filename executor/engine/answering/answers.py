@@ -7,6 +7,7 @@ from typing import Any
 from executor.ascii_json import encode
 from executor.calls import OPEN, OVERTAKEN, Answer, CallError, Effect, JsonObject, Outcome, ProposedCall, Status
 from executor.engine.answering import notes
+from executor.ledger.access import pauses
 from executor.ledger.calls.records import Record
 
 TRUNCATED = "result_truncated"
@@ -50,6 +51,8 @@ def answer(call: ProposedCall, record: Record) -> Answer:
 
 def standing(record: Record) -> str:
     """What an open call is doing."""
+    if record.status == Status.PENDING and (record.waiting_for or "").startswith(pauses.WAITING):
+        return notes.PAUSED
     return notes.WAITS_WITH_FIRST if record.related else notes.of_status(Status(record.status))
 
 

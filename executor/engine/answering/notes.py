@@ -7,6 +7,7 @@ _CORRECT_IT = "This call did not run. You may correct it and make it again."
 _STILL_WANTED = f"{_NO_EFFECT} You may make it again if it is still wanted."
 
 WAITS_WITH_FIRST = "It repeats a call that was put before a person, and will end as that one does."
+PAUSED = "Its tool is paused, so it waits until an operator resumes it."
 
 _BY_STATUS = {
     # An open call may be between two attempts, so none of these three says that it has not started.

@@ -64,6 +64,8 @@ def _check(engine: Engine, call: Call, given: tuple[JsonObject, JsonObject] | No
     can_be_unknown = tool.effect in (Effect.IDEMPOTENT, Effect.EXTERNAL)
     plan.terms |= shown | {"keep_raw": can_be_unknown and (tool.reconciler is not None or is_plain)}
 
+    if plan.pause and plan.pause.after_loss:  # it may have run, so nothing may end it as one that had no effect
+        return steps.wait_for_resume(call, plan.pause, settings)
     if place.spoiled_by:
         message = f"The effect of an earlier call of this turn, {place.spoiled_by}, cannot be relied on."
         return end(record, Status.SKIPPED, "earlier_call_failed", message, shown)

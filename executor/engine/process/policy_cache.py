@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from executor.calls import Pause
 from executor.ledger.access import pauses, rules
+from executor.ledger.calls.records import Record
 from executor.ledger.connection.database import Database
 from executor.policy import Policy
 
@@ -15,7 +16,16 @@ class PolicySnapshot(NamedTuple):
     pauses: Sequence[Pause] = ()
 
     def pause_of(self, tool: str, effect: str | None) -> Pause | None:
-        return next((one for one in self.pauses if pauses.covers(one, tool, effect)), None) if self.pauses else None
+        """Of several, the hold."""
+        if not self.pauses:
+            return None
+        covering = (one for one in self.pauses if pauses.covers(one, tool, effect))
+        return max(covering, key=lambda pause: pause.after_loss, default=None)
+
+    def in_doubt_if_held(self, record: Record) -> Record:
+        """Under the hold, a waiting call may have run in the lost time. It must not end as one that had no effect."""
+        pause = self.pause_of(record.tool, record.effect)
+        return record._replace(doubt=True) if pause and pause.after_loss else record
 
 
 class PolicyCache:

@@ -46,6 +46,7 @@ def _expiry(engine: Engine, record: Record) -> Transition | None:
     if record.status == Status.PENDING:
         return endings.start_expired(record, engine.settings)
     if record.status == Status.AWAITING_APPROVAL:
+        record = engine.policy_cache.snapshot().in_doubt_if_held(record)
         return endings.end(record, Status.SKIPPED, "approval_expired", "Nobody approved it in time.")
     slot = engine.slots.taken.get(record.ref)
     if slot and slot.token == record.token:

@@ -22,6 +22,13 @@ def covers(pause: Pause, tool: str, effect: str | None) -> bool:
     return matches(pause.tool, tool) and not (pause.after_loss and effect == Effect.READ)
 
 
+def ended_by(pattern: str, present: Sequence[Pause]) -> list[Pause]:
+    """Those whose own pattern it matches. A script that pauses and resumes `*` must not end a hold on its way."""
+    found = [one for one in present if matches(pattern, one.tool)]
+    has_twin = any(one.tool == "*" and not one.after_loss for one in found)
+    return [one for one in found if not (one.after_loss and has_twin)]
+
+
 def in_force(run: Run) -> list[Pause]:
     sql = "SELECT id, tool, after_loss, actor, reason, paused_at FROM executor.pauses WHERE resumed_at IS NULL"
     return [Pause(*row) for row in run(f"{sql} ORDER BY id")]

@@ -12,7 +12,6 @@ from executor.errors import ConfigurationError
 # Applied unless the URL says otherwise, so that a server that vanished is noticed in seconds.
 _DEFAULTS = {
     "application_name": "executor",
-    "connect_timeout": "5",
     "keepalives_idle": "10",
     "keepalives_interval": "5",
     "keepalives_count": "3",

@@ -1,9 +1,10 @@
 """Running statements on the ledger's database: each with a deadline, and again if its reply is lost."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any, Protocol, TypeVar
 
@@ -25,13 +26,18 @@ Rows = list[tuple[Any, ...]]
 _RETRY_SECONDS = 3.0  # for which a statement that failed for a passing reason is sent again
 _LONGEST_PAUSE = 0.25
 _LEAST_PATIENCE = 0.5
-_FIRST_PATIENCE = 3.0  # a new backend is slow at first
+_FIRST_PATIENCE = 1.5  # a new backend is slow at first
 _LONGEST_SILENCE = 15.0  # after a silence that long, a statement is not sent again
+_LONGEST_CONNECT = 5  # the driver makes it two seconds at least
 _POOL_SECONDS = 30.0
 
 _IS_WORKING = """
     SELECT 1 FROM pg_stat_activity WHERE pid = $1::int AND state NOT LIKE 'idle%'
         AND coalesce(wait_event, '') NOT IN ('ClientRead', 'ClientWrite', 'SyncRep')"""
+_TERMINATE = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE pid IN (SELECT json_array_elements_text($1::json)::int) AND wait_event = 'ClientRead'
+        AND backend_xid IS NOT NULL AND application_name = current_setting('application_name')"""
 
 
 class Run(Protocol):
@@ -76,6 +82,7 @@ class Database:
         self._engine_transaction = sessions.engine_transaction(max(self.patience, 1))
         self._query_transaction = sessions.query_transaction(max(lease, 2))
         self._haste = _Haste()
+        self._abandoned: list[int] = []  # the backends of connections that went silent
         self._pool, self._common = Pool(self._connect_for_engine), share(pool_size)
         self._queries = _sqlalchemy_pool(self._connect_for_queries, pool_size)
         self.for_tools = _sqlalchemy_pool(self._connect_for_tools, tool_pool_size)
@@ -92,7 +99,8 @@ class Database:
     def connect(self, *, check_schema: bool = True) -> Connection:
         """A new autocommit connection, to a server that keeps its commits and has the schema that we know."""
         with self.translating():
-            connection = Connection.connect(autocommit=True, prepare_threshold=None, **address.options(self.url))
+            options = {"connect_timeout": math.ceil(min(self.patience, _LONGEST_CONNECT))} | address.options(self.url)
+            connection = Connection.connect(autocommit=True, prepare_threshold=None, **options)
             connection.patience = max(self.patience, _FIRST_PATIENCE)
             try:
                 self._inspect(connection, check_schema)
@@ -195,7 +203,6 @@ class Database:
                 if time.monotonic() > give_up_at:
                     raise
             except Silent as error:
-                self._pool.empty()  # whatever stopped one connection may have stopped them all
                 if patience >= _LONGEST_SILENCE / 2:
                     raise self.translate(error) from None
                 patience *= 2  # it may only have been slow
@@ -215,6 +222,8 @@ class Database:
         try:
             connection.patience, connection.latest_event = patience, None
             alone, within = connection.runners
+            if self._abandoned:
+                self._end_abandoned(alone)
             if only_statement and not (self.pooled and durability.reads_ledger(only_statement)):
                 result = work(alone)
             else:
@@ -230,10 +239,18 @@ class Database:
             raise
         except psycopg.Error:
             if connection.went_silent:  # in a pipeline, the driver's next error hides it
+                self._pool.empty()  # whatever stopped one connection may have stopped them all
+                self._abandoned += [] if self.pooled else [connection.backend]
                 raise Silent(f"no answer within {patience:g} s") from None
             raise
         finally:
             self._pool.give_back(places, connection, is_sound=is_sound)
+
+    def _end_abandoned(self, run: Run) -> None:
+        """A backend that got only half of a pipeline keeps its locks, and neither a cancel nor a timeout ends that."""
+        backends, self._abandoned = self._abandoned, []
+        with suppress(psycopg.errors.InsufficientPrivilege):
+            run(_TERMINATE, as_json(backends))
 
     def _inspect(self, connection: Connection, check_schema: bool) -> None:
         asked_at = time.monotonic()
@@ -242,6 +259,7 @@ class Database:
                     to_regclass('executor.alembic_version') IS NOT NULL, {durability.HAS_STANDBY}"""
         )
         self.standby.note(has_standby, asked_at)
+        connection.backend = pid
         self.pooled = pid != connection.info.backend_pid  # a pooler makes up the process ID that it announces
         fitness.check_server(connection.info.server_version, fsync or not self._needs_fsync)
         if check_schema:

@@ -40,6 +40,7 @@ class Unconfirmed(psycopg.OperationalError):
 class Connection(deadlines.Connection):
     """The driver's connection, which would otherwise take a commit whose wait was cancelled for a success."""
 
+    backend = 0  # its process on the server, unless there is a pooler
     runners: Sequence[Callable[..., Any]] = ()  # for a statement that commits by itself, and for one in a transaction
     latest_event: Witness | None = None  # that its present transaction has written or read
 

@@ -3,13 +3,8 @@
 from collections.abc import Sequence
 
 from executor.calls import Effect, Pause
-from executor.ledger.access.pauses import covers
+from executor.ledger.access.pauses import covers, ended_by
 from executor.ledger.connection.database import Run
-from executor.policy.patterns import matches
-
-
-def ended_by(pattern: str, in_force: Sequence[Pause]) -> list[Pause]:
-    return [pause for pause in in_force if matches(pattern, pause.tool)]
 
 
 def freed_effects(run: Run, pattern: str, in_force: Sequence[Pause]) -> int:

@@ -5,6 +5,7 @@ from glob import escape
 from fastapi import Response
 
 from executor.errors import InvalidRequest, NotFound
+from executor.ledger.access.pauses import ended_by
 from executor.ledger.reporting import resuming
 from executor.policy.patterns import matches
 from executor.web import access, problems
@@ -43,7 +44,7 @@ def _resume(visit: Visit) -> None:
     if pause is None:
         raise NotFound("That pause has already ended, so nothing was changed.")
     pattern = escape(pause.tool)  # as it stands, `refund_*` would end a pause of `refund_card` too
-    if any(one.after_loss for one in resuming.ended_by(pattern, in_force)) and not visit.form.get("checked"):
+    if any(one.after_loss for one in ended_by(pattern, in_force)) and not visit.form.get("checked"):
         raise InvalidRequest("That would end the hold, so nothing was resumed. Check the held calls, and tick its box.")
     visit.app.resume(pattern, **_decision(visit))
 
