@@ -126,14 +126,13 @@ def _workers(client: Client, required: bool) -> _Findings:
 
 
 def _missing_applications(client: Client, live: list[workers.WorkerInfo]) -> _Findings:
-    for (queue, application), count in sorted(gauges.due_by_application(client.engine.database.run).items()):
-        serving = [worker for worker in live if queue in worker.queues]
-        if serving and not any(tool["application"] == application for worker in serving for tool in worker.tools):
-            yield (
-                "failed",
-                f"{count:,} call(s) on {queue} are for the application {application}, which no live worker there has. "
-                f"Start its worker. If its code has only moved, set EXECUTOR_APPLICATION={application} on the worker.",
-            )
+    stranded = gauges.without_their_application(client.engine.database.run, live)
+    for (queue, application), count in sorted(stranded.items()):
+        yield (
+            "failed",
+            f"{count:,} call(s) on {queue} are for the application {application}, which no live worker there has. "
+            f"Start its worker. If its code has only moved, set EXECUTOR_APPLICATION={application} on the worker.",
+        )
 
 
 def _calls(client: Client) -> _Findings:

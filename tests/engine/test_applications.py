@@ -3,6 +3,7 @@
 import runpy
 
 import pytest
+from structlog.testing import capture_logs
 
 from executor import Client
 from executor.broker.worker import Worker
@@ -70,3 +71,11 @@ def test_code_that_has_moved_or_is_run_as_a_script_is_the_same_application(appli
     start_worker(application("store", "refund", application="shop"))
     assert turn.wait(10).outcomes[0].result == "store"
     start_worker(application("shop", "refund"))
+
+
+def test_a_worker_says_whose_calls_it_leaves_waiting(application, start_worker):
+    application("shop", "refund").submit(REFUND, **WHO)
+    with capture_logs() as logs:
+        start_worker(application("store", "refund"))
+        [line] = wait_until(lambda: [line for line in logs if line["event"] == "calls_of_another_application"])
+    assert line["applications"] == ["shop"]

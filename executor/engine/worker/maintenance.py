@@ -37,7 +37,7 @@ class Maintenance:
         self._thread = threading.Thread(target=self._run, name="executor-maintenance", daemon=True)
         self._failed_at: float | None = None
         self._failing = False
-        self._slow_round_at = 0.0
+        self._slow_round_at = self._count_at = 0.0
 
     def start(self) -> None:
         self._engine.database.refresh_witness()
@@ -100,7 +100,7 @@ class Maintenance:
         known = workers.known(run)
         if refusal := self._clash(known):  # the two started together, or the other was not heard at the time
             self.refusal, engine.slots.closed = refusal, True
-        self._warn_of_delays()
+        self._warn_of_delays(known)
         rescuer.sweep(engine, Status.AWAITING_APPROVAL)
         rescuer.sweep(engine, Status.PENDING)
         engine.writer.wake_unblocked(scheduling.lines(run))  # a crash can lose a wake-up
@@ -122,13 +122,17 @@ class Maintenance:
                     )
         return None
 
-    def _warn_of_delays(self) -> None:
+    def _warn_of_delays(self, known: Sequence[WorkerInfo]) -> None:
         engine, limit = self._engine, self._engine.settings.start_within_seconds
         for pause in engine.policy_cache.refresh().pauses:
             if pause.after_loss:
                 self._warn("side_effects_held", since=pause.since.isoformat(), reason=pause.reason)
         if late := gauges.near_expiry(engine.database.run, limit):
             self._warn("calls_near_expiry", by_queue=late, start_within_seconds=limit)
+        if (now := time.monotonic()) >= self._count_at:  # it reads the whole backlog
+            self._count_at = now + engine.settings.lease_seconds
+            if stranded := gauges.without_their_application(engine.database.run, known):
+                self._warn("calls_of_another_application", applications=sorted({name for _, name in stranded}))
 
     def _warn(self, event: str, **fields: Any) -> None:
         if (now := time.monotonic()) >= self._warn_at.get(event, 0):

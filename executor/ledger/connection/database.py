@@ -99,7 +99,8 @@ class Database:
     def connect(self, *, check_schema: bool = True) -> Connection:
         """A new autocommit connection, to a server that keeps its commits and has the schema that we know."""
         with self.translating():
-            options = {"connect_timeout": math.ceil(min(self.patience, _LONGEST_CONNECT))} | address.options(self.url)
+            options = address.options(self.url)
+            options.setdefault("connect_timeout", math.ceil(min(self.patience, _LONGEST_CONNECT)))
             connection = Connection.connect(autocommit=True, prepare_threshold=None, **options)
             connection.patience = max(self.patience, _FIRST_PATIENCE)
             try:

@@ -1,8 +1,10 @@
 """What is waiting, across the whole ledger. Each query reads a partial index, so calls that succeeded cost nothing."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from executor.ledger.access.pauses import WAITING
+from executor.ledger.access.workers import WorkerInfo
 from executor.ledger.calls.records import JOBS
 from executor.ledger.connection.database import Run
 
@@ -39,12 +41,14 @@ def near_expiry(run: Run, start_within: float) -> dict[str, int]:
     )
 
 
-def due_by_application(run: Run) -> dict[tuple[str, str], int]:
-    """By queue and application, the due calls that only that application's workers will take."""
+def without_their_application(run: Run, known: Sequence[WorkerInfo]) -> dict[tuple[str, str], int]:
+    """By queue and application, the due calls whose queue has only other applications' workers."""
+    served = {(queue, tool["application"]) for one in known if one.live for queue in one.queues for tool in one.tools}
+    queues = {queue for queue, _ in served}
     rows = run(
         f"SELECT queue, application, count(*) FROM executor.jobs WHERE {_DUE} AND application IS NOT NULL GROUP BY 1, 2"
     )
-    return {(queue, application): count for queue, application, count in rows}
+    return {(queue, name): count for queue, name, count in rows if queue in queues and (queue, name) not in served}
 
 
 def expired_in_last_hour(run: Run) -> int:
