@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -279,7 +280,7 @@ def _let_go(engine: Engine, publisher: Publisher, pid: int) -> None:
         publisher.close(wait=False)
 
 
-def _close_all() -> None:
+def _close_all(**signal: Any) -> None:
     for client in list(_clients):
         client.close()
 
@@ -288,6 +289,8 @@ def _close_all_at_exit() -> None:
     """Registered once a database is up, so that it runs before an embedded one is stopped."""
     atexit.unregister(_close_all)
     atexit.register(_close_all)
+    if celery := sys.modules.get("celery.signals"):  # its children skip `atexit`, and a soft limit leaves tools running
+        celery.worker_process_shutdown.connect(_close_all)
 
 
 def _after_fork() -> None:

@@ -39,7 +39,9 @@ class Settings(BaseSettings):
     data_dir: Path | None = Field(None, description="The embedded ledger's folder. Unset: `./.executor`")
     log_level: LogLevel | None = Field(None, description="Unset: `info` in a worker or server, else `warning`")
     application: str | None = Field(
-        None, pattern=r"^[\w.-]{1,100}$", description="Whose tools these are. Unset: each tool's top-level module"
+        None,
+        pattern=r"^[\w.-]{1,100}( *, *[\w.-]{1,100})*$",
+        description="Whose tools these are. Unset: each tool's top-level module",
     )
     durable_without_fsync: bool = Field(False, description="The server keeps commits with `fsync` off, as Neon does")
 

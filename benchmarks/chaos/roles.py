@@ -10,8 +10,8 @@ from benchmarks.chaos.far_side import FarSide
 from benchmarks.chaos.pacing import Gate
 from executor import Client
 from executor.broker.worker import Worker
-from executor.engine.execution.invoke import persist
 from executor.engine.runtime import faults
+from executor.engine.runtime.outages import persist
 from tests.support.servers import wait_until
 
 # Callers move on after this long, and leave the rest of a turn to the workers.

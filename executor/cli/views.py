@@ -22,7 +22,8 @@ HOLD_STEPS = (
     "The database has lost commits, so a call that has had its effect may look new or pending. "
     "1. List them: `executor calls list --status pending --status awaiting_approval`. "
     "2. Check each side effect with the other side. "
-    "3. For each that has happened, run `executor calls resolve REF --as succeeded --reason TEXT`. "
+    "3. For each that has happened, approve it if it asks, and run "
+    "`executor calls resolve REF --as succeeded --reason TEXT`. "
     "4. Run `executor resume '*'`, and the rest start."
 )
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
 from inspect import Parameter
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
@@ -108,8 +108,11 @@ def _final(result: Any) -> Any:
 def _top_module(function: Any) -> str:
     """The package that defines it, or else its file's name: the same whether that file is run or imported."""
     names = getattr(function, "__globals__", {})
-    module = names.get("__package__") or Path(names.get("__file__", "")).stem or getattr(function, "__module__", None)
-    return str(module).partition(".")[0]
+    if names.get("__package__") or "__file__" not in names:
+        return str(names.get("__package__") or getattr(function, "__module__", None)).partition(".")[0]
+    file = Path(names["__file__"]).absolute()
+    packages = list(takewhile(lambda folder: (folder / "__init__.py").is_file(), file.parents))
+    return packages[-1].name if packages else file.stem
 
 
 def _layers(function: Any) -> Iterator[Any]:

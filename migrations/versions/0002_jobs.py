@@ -122,9 +122,14 @@ CREATE TRIGGER versioned AFTER INSERT OR UPDATE OR DELETE ON executor.pauses
 -- A role that may pause need not be one that may change the policy.
 ALTER FUNCTION executor.change_policy_version() SECURITY DEFINER SET search_path = pg_catalog, pg_temp;
 
-CREATE FUNCTION executor.commit_lost() RETURNS boolean LANGUAGE plpgsql AS $$
-    BEGIN RAISE SQLSTATE 'EXL01' USING MESSAGE = 'the ledger has lost a commit that this client saw'; END $$;
-GRANT EXECUTE ON FUNCTION executor.commit_lost() TO PUBLIC;
+CREATE FUNCTION executor.require_hold(since timestamptz) RETURNS boolean LANGUAGE plpgsql AS $$
+    BEGIN
+        IF EXISTS (SELECT FROM executor.pauses WHERE after_loss AND coalesce(resumed_at, 'infinity') > since) THEN
+            RETURN true;
+        END IF;
+        RAISE SQLSTATE 'EXL01' USING MESSAGE = 'the ledger has lost a commit that this client saw';
+    END $$;
+GRANT EXECUTE ON FUNCTION executor.require_hold TO PUBLIC;
 
 ALTER TABLE executor.workers ADD applications text[] NOT NULL DEFAULT '{}', ADD trouble text;
 DELETE FROM executor.workers;  -- all have been stopped, and each says again what it has when it starts

@@ -79,3 +79,43 @@ def test_a_worker_says_whose_calls_it_leaves_waiting(application, start_worker):
         start_worker(application("store", "refund"))
         [line] = wait_until(lambda: [line for line in logs if line["event"] == "calls_of_another_application"])
     assert line["applications"] == ["shop"]
+
+
+def test_a_paused_call_is_neither_run_nor_expired_by_another_application(application, make_app, start_worker):
+    shop, client = application("shop", "refund"), make_app(Client)
+    worker = start_worker(shop)
+    client.pause("refund")
+    checked = client.submit(REFUND, **WHO).wait()
+    worker.stop()
+    wait_until(lambda: shop._engine is None)
+    lender = start_worker(application("bank", "loan", start_within_seconds=0.3))
+    assert not client.submit(REFUND, request_id="unchecked", principal="bot").wait(2).settled
+    lender.stop()
+    start_worker(application("bank", "refund"))
+    client.resume("refund")
+    assert not checked.wait(1.5).settled
+
+
+def test_one_of_several_modules_can_move(application, make_app, start_worker):
+    old = {name: application(module, name) for module, name in [("billing", "refund"), ("mail", "email")]}
+    turns = [one.submit(chat((name, {})), request_id=name, principal="bot") for name, one in old.items()]
+    new = application("payments", "refund", application="billing, mail")
+    new.tool(effect="external", name="email")(old["email"].tools["email"].__wrapped__)
+    start_worker(new)
+    assert [turn.wait(10).outcomes[0].result for turn in turns] == ["payments", "mail"]
+
+
+def test_a_packages_file_that_is_run_as_a_script_belongs_to_the_package(application, tmp_path):
+    (tmp_path / "shop").mkdir()
+    (tmp_path / "shop/__init__.py").touch()
+    assert application("shop/agent", "refund", run_as="__main__").listings()[0].application == "shop"
+
+
+def test_a_restart_of_the_database_does_not_bring_a_dead_worker_into_a_clash(application, make_app, start_worker):
+    start_worker(old := application("billing", "refund")).stop()
+    wait_until(lambda: old._engine is None)
+    make_app(Client).engine.database.run(
+        """UPDATE executor.workers SET stopped = false, seen_at = pg_postmaster_start_time() - interval '1 hour',
+               lease_seconds = 1800 + extract(epoch FROM now() - pg_postmaster_start_time())"""
+    )
+    start_worker(application("payments", "refund"))

@@ -103,3 +103,13 @@ def test_hanging_reconcilers_get_a_bounded_share(app, start_worker, cap, most):
     assert turn.wait(20).outcomes[0].status == "succeeded"
     wait_until(lambda: not list(app.outcomes(status="unknown")))
     assert crowd.most <= (cap or 64)
+
+
+@pytest.mark.parametrize("limit", [{"max_concurrency": 1}, {"serialize_by": ("principal",)}], ids=str)
+@pytest.mark.parametrize(("effect", "status"), [("read", "failed"), ("idempotent", "unknown")])
+def test_a_call_that_waits_behind_its_own_attempt_is_answered(app, effect, status, limit):
+    gate = threading.Event()
+    app.tool(effect=effect, name="stuck", timeout=0.2, **limit)(lambda: gate.wait(30))
+    [outcome] = app.execute(**calls("stuck", 1)[0], timeout=10).outcomes
+    gate.set()
+    assert (outcome.status, outcome.error.code, outcome.attempts) == (status, "timeout", 1)

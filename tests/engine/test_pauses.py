@@ -129,8 +129,13 @@ def test_a_paused_call_that_has_happened_is_resolved_once_its_repeats_would_be_k
     turn, found = app.submit(**call()), {"status": "succeeded", "actor": "ops", "reason": "paid before the restore"}
     with pytest.raises(WrongState, match="have a worker running"):
         app.resolve(turn.references[0], **found)
+    app.configure(start_within_seconds=0.01)
+    time.sleep(0.02)
+    rescuer.sweep(app.engine, Status.PENDING)  # as after a restore to an old moment
+    app.configure(start_within_seconds=60)
     start_worker(app)
-    app.resolve(turn.wait().references[0], **found)
+    wait_until(lambda: app.engine.database.run("SELECT 1 FROM executor.jobs WHERE arguments_digest IS NOT NULL"))
+    app.resolve(turn.references[0], **found)
     app.resume("*")
     again = app.execute(chat(("refund", {}, "call_1")), request_id="req", principal="bot")
     assert (again.outcomes[0].status, paid) == ("duplicate", [])

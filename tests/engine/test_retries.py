@@ -205,3 +205,52 @@ def test_retry_for_has_an_end_and_is_only_for_retry(app, error, at_least):
     assert outcome.status == "failed"
     assert (outcome.finished_at - outcome.started_at).total_seconds() >= at_least
     assert 1 < outcome.attempts < 60 if at_least else outcome.attempts == 1
+
+
+def test_the_last_attempts_pause_is_obeyed_too(app, start_worker):
+    attempts = []
+
+    @app.tool(effect="idempotent", attempts=2)
+    def refund(ctx: ToolContext, password: str):
+        attempts.append(ctx.attempt)
+        raise OSError if ctx.attempt == 1 else Retry(after=60)
+
+    app.execute(REFUND, **WHO)
+    start_worker(app)
+    time.sleep(2)
+    assert attempts == [1, 2]
+
+
+def test_a_retry_keeps_its_serial_value_although_its_call_is_resolved(app, start_worker):
+    prices, inside, gate = [], threading.Event(), threading.Event()
+
+    @app.tool(effect="idempotent", repeatable=True, serialize_by=("principal",), attempts=1)
+    def set_price(ctx: ToolContext, price: int):
+        if ctx.attempt == 2:
+            inside.set()
+            gate.wait(30)
+        prices.append(price)
+        if (price, ctx.attempt) == (10, 1):
+            raise OSError
+
+    [reference] = app.execute(chat(("set_price", {"price": 10})), **WHO).references
+    start_worker(app)
+    assert inside.wait(10)
+    app.resolve(reference, status="succeeded", **OPS)
+    later = app.submit(chat(("set_price", {"price": 20})), turn=2, **WHO).wait(1)
+    gate.set()
+    assert later.wait(10).settled and prices == [10, 10, 20]
+
+
+def test_a_hook_that_hangs_in_retries_is_stuck_once(app, start_worker, provider):
+    gate, asked = threading.Event(), []
+    tool = app.tool(effect="idempotent", attempts=1, timeout=0.1)(provider.refund)
+    tool.authorize(lambda password: asked.append(1) or len(asked) == 1 or gate.wait(30))
+    app.execute(REFUND, **WHO)
+    start_worker(app)
+    wait_until(lambda: len(asked) == 2)
+    time.sleep(2)
+    assert len(asked) == 2
+    provider.trouble = None
+    gate.set()
+    wait_until(lambda: provider.paid)

@@ -3,10 +3,13 @@
 import os
 import random
 import signal
+import subprocess
+import sys
 import threading
 from contextlib import suppress
 
 import pytest
+from celery import Celery
 
 from tests.support.proposals import chat
 from tests.support.servers import wait_until
@@ -71,3 +74,31 @@ def test_an_interrupted_execute_starts_no_further_call(app, error):
 
     wait_until(lambda: not app.engine.slots.taken and not app.engine.watchers._watches)
     assert [one.status for one in app.outcomes()] == ["succeeded", "pending"] and not ran
+
+
+SHOP = """
+import time
+from celery import Celery
+from executor import Executor
+from executor.testing import propose
+
+celery, tools = Celery(broker={broker!r}), Executor(database_url={database!r})
+tools.tool(effect="external", name="pay")(lambda: time.sleep(4))
+
+@celery.task(name="agent", soft_time_limit=2)
+def agent():
+    tools.execute(propose(("pay", {{}}), format="chat"), request_id="r", principal="bot")
+"""
+
+
+def test_a_celery_child_finishes_the_tool_that_outlived_its_soft_limit(app, database_url, redis_server, tmp_path):
+    (tmp_path / "shop.py").write_text(SHOP.format(broker=redis_server.url, database=database_url))
+    with Celery(broker=redis_server.url, set_as_current=False) as producer:
+        producer.send_task("agent")
+    command = [sys.executable, "-m", "celery", "-A", "shop.celery", "worker", "-c1", "--max-tasks-per-child=1"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as worker:
+        try:
+            wait_until(lambda: list(app.outcomes(status="succeeded")), 60)
+        finally:
+            worker.terminate()
+        assert b"SoftTimeLimitExceeded" in worker.communicate(timeout=60)[1]

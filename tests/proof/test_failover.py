@@ -12,8 +12,8 @@ import sqlalchemy as sa
 
 from executor import Client, ToolContext
 from executor.cli import checks
-from executor.engine.execution.invoke import persist
 from executor.engine.runtime import faults
+from executor.engine.runtime.outages import persist
 from executor.errors import DatabaseUnavailable, NotFound
 from executor.web import keys
 from tests.conftest import running

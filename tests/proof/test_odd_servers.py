@@ -147,12 +147,15 @@ LITTER = """
     DECLARE held CURSOR WITH HOLD FOR SELECT 1; SELECT pg_advisory_lock(pg_backend_pid()); SET ROLE pg_monitor"""
 
 
-@pytest.mark.parametrize("ending", ["returns", "raises", "commits"])
+@pytest.mark.parametrize("ending", ["returns", "raises", "commits", "breaks a constraint"])
 def test_what_a_tool_leaves_on_its_session_reaches_no_other_call(route, ending):
     with shop(route, max_attempts=1) as app:
 
         @app.tool(effect="transactional")
         def litter(ctx: ToolContext):
+            if ending == "breaks a constraint":
+                ctx.db.exec_driver_sql("CREATE TABLE t (n int UNIQUE INITIALLY DEFERRED)")
+                ctx.db.exec_driver_sql("INSERT INTO t VALUES (1), (1)")
             ctx.db.exec_driver_sql(f"ROLLBACK; BEGIN READ WRITE; {LITTER}; COMMIT" if ending == "commits" else LITTER)
             if ending == "raises":
                 raise ValueError

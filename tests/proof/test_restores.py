@@ -43,7 +43,8 @@ class Backups:
     def restore(self):
         self.cluster.stop()
         owner = self._data.stat()
-        shutil.move(self._data / "pg_wal", self._backup / "archive")
+        if not (self._backup / "archive").exists():
+            shutil.move(self._data / "pg_wal", self._backup / "archive")
         shutil.rmtree(self._data)
         shutil.copytree(self._backup, self._data)
         (self._data / "recovery.signal").touch()
@@ -71,6 +72,8 @@ def site(request, tmp_path, tmp_path_factory):
                 @made.tool(effect="external", once_per=("order",))
                 def refund(order: str):
                     paid.append(order)
+                    if order == "unsure" and gate.wait(60):
+                        raise TimeoutError
                     return order != "slow" or gate.wait(60)
 
                 made.tool(effect="read", name="look")(lambda: "seen")
@@ -165,3 +168,32 @@ def test_an_idle_worker_notices_a_loss_of_other_processes_commits(site, start_wo
     wait_until(lambda: site.make(Client).pauses())
     worker.stop()
     wait_until(lambda: site.app._engine is None)
+
+
+def test_a_doubt_in_hand_is_recorded_although_its_claim_was_lost(site, start_worker):
+    client = site.make(Client)
+    [reference] = client.submit(**refund("unsure")).references
+    site.mark()
+    worker = start_worker(site.app)
+    wait_until(lambda: site.paid)
+    site.restore()
+    site.gate.set()
+    wait_until(lambda: client.outcome(reference).status == "unknown")
+    client.resume("*", **OPS)
+
+    assert client.submit(**refund("unsure", "call_1", "later")).wait(20).outcomes[0].status == "duplicate"
+    client.resolve(reference, status="failed", **OPS)
+    assert site.paid == ["unsure"]
+    assert client.submit(**refund("unsure", "call_2", "last")).wait(20).outcomes[0].status == "unknown"
+    worker.stop()
+    wait_until(lambda: site.app._engine is None)
+
+
+def test_a_second_restore_that_takes_the_hold_away_brings_it_back(site):
+    site.app.submit(**refund("A"))
+    site.mark()
+    site.app.execute(**refund("A"))
+    for _ in range(2):
+        site.restore()
+        site.app.engine.database.refresh_witness()  # as a worker does
+        assert site.app.pauses()[0].after_loss

@@ -56,6 +56,28 @@ def test_a_silent_transaction_spends_no_attempt(proxy, stage, marker, delivered)
     assert not stage.sql("SELECT FROM pg_stat_activity WHERE datname = current_database() AND backend_xid IS NOT NULL")
 
 
+def test_a_timeout_that_passes_before_the_transaction_opens_spends_no_attempt(proxy, stage):
+    app = stage.app(database_url=proxy.url, lease_seconds=12, max_attempts=1, tool_timeout_seconds=1.5)
+    proxy.go_silent(b"INSERT INTO executor.commit_guards", delivered=False)
+    assert stage.story(app.execute(**request("transactional"), timeout=30).outcomes[0]) == ("succeeded", 1, 1)
+
+
+def test_a_retry_that_meets_an_outage_does_not_count_as_a_crash(proxy, stage, start_worker):
+    app = stage.app(database_url=proxy.url, lease_seconds=2)
+
+    @app.tool(effect="idempotent", attempts=1)
+    def pay(ctx: ToolContext):
+        if ctx.attempt == 2:
+            proxy.away = True
+            threading.Timer(4, setattr, (proxy, "away", False)).start()
+        if ctx.attempt <= 2:
+            raise OSError
+
+    [reference] = app.execute(chat(("pay", {})), request_id="r", principal="bot").references
+    start_worker(app)
+    stage.await_status(reference, "succeeded")
+
+
 def test_a_slow_statement_of_a_tool_is_not_taken_for_silence(stage):
     app, runs = stage.app(lease_seconds=2), []
 

@@ -93,12 +93,16 @@ def _await_retry(engine: Engine, record: Record) -> None:
 def _check_it_can_have_run(engine: Engine, record: Record, status: str) -> None:
     """After a loss of commits, a paused call that looks as if it had not started may have had its effect."""
     is_paused = engine.policy_cache.refresh().pause_of(record.tool, record.effect)
-    if not (is_paused and status == Status.SUCCEEDED and record.status in _WAITING):
+    if not (is_paused and record.status in _WAITING):
         raise _wrong_state(record, "resolved", [Status.UNKNOWN])
+    if status != Status.SUCCEEDED:
+        raise WrongState(f"{record.ref} is paused. Resolve it as succeeded if it has happened, or else cancel it.")
+    if record.status == Status.AWAITING_APPROVAL:
+        raise WrongState(f"Approve {record.ref} first, and then resolve it. The pause keeps it from starting.")
     if not (blockers.is_pause(record.waiting_for) and record.arguments_digest):
         raise WrongState(
             f"No worker has checked {record.ref} since the pause, so its repeats would not be known as such. "
-            "Approve it if it asks for that, settle the earlier calls of its turn, and have a worker running. "
+            "Settle the earlier calls of its turn, and have a worker running. "
             "The pause keeps it from starting. Then resolve it."
         )
 
@@ -120,7 +124,7 @@ def _decide(
             engine.database.refresh_witness()
             record = engine.policy_cache.refresh().in_doubt_if_held(record)
         transition = decide(record, actor, engine.catalog.redactor_for(record.tool).text(reason))
-        if completer.is_unclaimed_success(transition):
+        if completer.is_unclaimed_effect(transition):
             applied = completer.override(engine, transition)
         else:
             [applied] = engine.writer.write([transition])

@@ -48,7 +48,7 @@ def end(
     *,
     kind: str | None = None,
     shown: JsonObject | None = None,
-    may_retry: bool = False,
+    retry_after: float | None = None,  # given if workers may go on with it
     **options: Any,
 ) -> Transition:
     """Every ending but success. If an earlier attempt may have had its effect, the only honest one is `unknown`."""
@@ -56,8 +56,9 @@ def end(
         status, message = Status.UNKNOWN, f"{message} An earlier attempt may have had its effect."
     changes = {**(changes or {}), "answer": answers.refusal(record.ref, status, code, message, **(shown or {}))}
     if status is Status.UNKNOWN:
-        changes["retrying"] = bool(may_retry and record.retrying)
-        options["due"] = FIRST_CHECK_SECONDS if record.keep_raw or changes["retrying"] else None
+        changes["retrying"] = retry_after is not None and bool(record.retrying)
+        if record.keep_raw or changes["retrying"]:
+            options["due"] = max(FIRST_CHECK_SECONDS, retry_after or 0)
     return Transition(record, status, kind or status.value, changes | {"code": code}, **options)
 
 
@@ -66,10 +67,10 @@ def time_to_start(settings: Settings, approved: bool) -> float:
     return max(settings.start_within_seconds, settings.approve_within_seconds if approved else 0)
 
 
-def start_expired(record: Record, settings: Settings, changes: JsonObject | None = None) -> Transition:
+def start_expired(record: Record, settings: Settings, changes: JsonObject | None = None, **guards: Any) -> Transition:
     limit = spell(time_to_start(settings, record.approved))
     message = f"{'Its next attempt' if record.attempts else 'It'} did not start within {limit}."
-    return end(record, Status.SKIPPED, "start_expired", message, changes)
+    return end(record, Status.SKIPPED, "start_expired", message, changes, **guards)
 
 
 def succeed(record: Record, report: Report, kind: str = "succeeded", **options: Any) -> Transition:
@@ -102,7 +103,7 @@ def after_attempt(record: Record, token: int, report: Report, first_pause: float
         left = 0 if record.doubt and record.retrying else report.retry_for - tried_for(record)
         if left <= (report.after or 0):
             status = Status.UNKNOWN if "doubt" in changes else Status.FAILED
-            return end(record, status, report.code, report.text, changes, may_retry=True)
+            return end(record, status, report.code, report.text, changes, retry_after=report.after or 0)
         seconds = min(max(seconds, first_pause), left)
     return Transition(record, Status.PENDING, "retry_scheduled", changes, due=seconds, ready=seconds, code=report.code)
 
@@ -151,6 +152,10 @@ def _late(record: Record, token: int, report: Report) -> Transition | None:
         overrides = record.status == Status.FAILED and record.effect != Effect.READ
         if overrides or record.status in OPEN or record.status == Status.UNKNOWN:
             return succeed(record, report, "late_success")
+    is_waiting = record.status in (Status.PENDING, Status.AWAITING_APPROVAL) and not record.doubt
+    if report.kind is Kind.UNSURE and is_waiting and record.effect in (Effect.EXTERNAL, Effect.IDEMPOTENT):
+        assert report.code  # the ledger has lost this attempt's claim, and the call must not look unstarted
+        return end(record, Status.UNKNOWN, report.code, report.text, {"doubt": True})
     # An attempt that had no effect settles the call only if no other attempt can have had one.
     alone = record.token == token and (record.effect == Effect.EXTERNAL or record.attempts == 1)
     unheard = record.status == Status.UNKNOWN and record.code in ("timeout", "lease_expired")

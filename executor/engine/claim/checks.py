@@ -1,6 +1,7 @@
 """What stands between a pending call and its claim: the allowlist, its turn's order, validation and authorization."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 from executor.ascii_json import encode
@@ -8,7 +9,7 @@ from executor.calls import DEFAULT_QUEUE, Effect, JsonObject, Status
 from executor.engine.answering.endings import end, start_expired, time_to_start, tried_for
 from executor.engine.claim import steps
 from executor.engine.claim.steps import Step
-from executor.engine.execution.invoke import Invocation, NotStarted
+from executor.engine.execution.invoke import Invocation, NotStarted, Overran
 from executor.engine.process import blockers
 from executor.engine.process.call import Call
 from executor.engine.process.engine import Engine
@@ -62,6 +63,7 @@ def _check(engine: Engine, call: Call, given: tuple[JsonObject, JsonObject] | No
     # An `unknown` ending keeps the raw call for its reconciler, or for a later deploy's if nothing in it is secret.
     is_plain = (record.raw or "").startswith(redacted or "", 1) and (not context or redactor.value(context) == context)
     can_be_unknown = tool.effect in (Effect.IDEMPOTENT, Effect.EXTERNAL)
+    plan.terms["application"] = engine.catalog.owners(tool.name)[0]
     plan.terms |= shown | {"keep_raw": can_be_unknown and (tool.reconciler is not None or is_plain)}
 
     if plan.pause and plan.pause.after_loss:  # it may have run, so nothing may end it as one that had no effect
@@ -70,7 +72,7 @@ def _check(engine: Engine, call: Call, given: tuple[JsonObject, JsonObject] | No
         message = f"The effect of an earlier call of this turn, {place.spoiled_by}, cannot be relied on."
         return end(record, Status.SKIPPED, "earlier_call_failed", message, shown)
     if not plan.pause and _is_too_late(engine, call):
-        return steps.guarded(call, start_expired(record, settings, shown))
+        return start_expired(record, settings, shown, policy=plan.policy_version)
     if doubt := unsafe_to_repeat(record, tool, settings):
         return end(record, Status.UNKNOWN, *doubt)
     if plan.verdict.decision == "deny":
@@ -98,7 +100,7 @@ def take_slot(engine: Engine, call: Call) -> Step | None:
     return _leave(call)
 
 
-async def authorize(engine: Engine, call: Call) -> Step | None:
+async def authorize(engine: Engine, call: Call, on_overrun: Callable[[Invocation], None] | None = None) -> Step | None:
     """The tool's own check. It gets its own copy of the arguments, so all that it can do is refuse."""
     record, plan, caller = call.record, call.plan, call.origin.caller
     if plan.tool.authorizer is None:
@@ -107,6 +109,8 @@ async def authorize(engine: Engine, call: Call) -> Step | None:
     arguments = plan.tool.validate(proposed, record.defaults or plan.terms["defaults"])
     hook = Invocation(engine, record, plan.tool, plan.tool.authorizer, arguments, context)
     allowed, error = await hook.run(caller)
+    if on_overrun and isinstance(error, Overran):
+        on_overrun(hook)
     if engine.slots.closed or isinstance(error, NotStarted) or (caller.loop and hook.cancelled):
         return _leave(call)  # the hook never ran, or its process or its caller's loop is ending: that is no answer
     if error is not None:
@@ -136,7 +140,10 @@ def _not_ours(engine: Engine, call: Call) -> Step:
     if listing and (listing.live or (call.is_workers and listing.queue != record.queue)):
         return Delay(record, 0, queue=listing.queue)
     if call.is_workers and _is_another_applications(engine, record):
-        return start_expired(record, settings) if _is_too_late(engine, call) else steps.wait(record, settings)
+        snapshot = engine.policy_cache.snapshot()
+        if snapshot.pause_of(record.tool, record.effect) or not _is_too_late(engine, call):
+            return steps.wait(record, settings)
+        return start_expired(record, settings, policy=snapshot.version)
     shown = {"arguments": engine.catalog.shown(record.tool, _raw(record)[0])} if record.effect is None else {}
     name = engine.catalog.redactor.text(record.tool)
     return end(record, Status.REJECTED, "unknown_tool", f"There is no tool named {name!r}.", shown)

@@ -75,7 +75,7 @@ async def _policy_has_changed(engine: Engine, call: Call) -> bool:
 
 def _refresh_policy(engine: Engine, calls: list[Call]) -> Sequence[bool]:
     version = engine.policy_cache.refresh().version
-    return [call.plan.policy_version != version for call in calls]
+    return [call.checked is None or call.plan.policy_version != version for call in calls]
 
 
 def _is_undecided(applied: Applied) -> bool:

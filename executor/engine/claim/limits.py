@@ -68,7 +68,7 @@ class _Limits:
     """What the ledger holds, and what the earlier calls of this transaction are about to take."""
 
     def __init__(self, run: Run, engine: Engine, calls: Sequence[Call]) -> None:
-        self._engine = engine
+        self._run, self._engine = run, engine
         serials = [call.plan.serial for call in calls if call.plan.serial]
         capped = {call.plan.tool.name for call in calls if call.plan.tool.max_concurrency}
         self._repeats = repeats.Repeats(run, engine, calls)
@@ -85,10 +85,14 @@ class _Limits:
             return self._ask(call, "approval_rule", plan.terms["rule_id"])
         if plan.serial and self._serials.get(plan.serial, record).ref != record.ref:
             return steps.wait(record, settings, blockers.serial_name(plan.serial))
-        if plan.serial and plan.serial in self._overrun_serials:
+        is_full = bool(plan.tool.max_concurrency and self._running[record.tool] >= plan.tool.max_concurrency)
+        is_overrun = plan.serial in self._overrun_serials
+        if (is_full or is_overrun) and record.attempts and permits.of_call(self._run, record.ref).is_busy:
+            return self._behind_itself(call)
+        if plan.serial and is_overrun:
             # A line moves only once nobody holds its value, so a call that does must look for itself.
             return steps.wait(record, settings, None if record.serial else blockers.serial_name(plan.serial))
-        if plan.tool.max_concurrency and self._running[record.tool] >= plan.tool.max_concurrency:
+        if is_full:
             return steps.wait(record, settings, blockers.cap_name(record.tool))
         if not self.spending.is_ready(record, plan):
             return COUNT_FIRST
@@ -103,6 +107,16 @@ class _Limits:
         claim = steps.claim(call, settings, measures=spending.measures(plan) if plan.verdict.budgets else None)
         self._repeats.note(claim)
         return claim
+
+    def _behind_itself(self, call: Call) -> Transition | Delay:
+        """Its last attempt still runs. The caller waits as long as the attempts that are left could have taken."""
+        record, settings = call.record, self._engine.settings
+        timeout = call.plan.tool.timeout or settings.tool_timeout_seconds
+        left = timeout * ((record.max_attempts or 0) - record.attempts)
+        if (record.read_at - record.ready_at).total_seconds() < left:
+            return steps.wait(record, settings)
+        message = f"The tool did not answer within {timeout:g} seconds, and is still running."
+        return steps.end(call, Status.FAILED, "timeout", message, retry_after=0)
 
     def _ask(self, call: Call, code: str, rule_id: int | None) -> Transition | Delay:
         if delay := self._repeats.instead_of_asking(call):

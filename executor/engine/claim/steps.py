@@ -85,12 +85,6 @@ def wait_for_resume(call: Call, pause: Pause, settings: Settings) -> Delay:
     return delay
 
 
-def guarded(call: Call, transition: Transition) -> Transition:
-    """For an ending that a pause would have prevented."""
-    transition.policy = call.plan.policy_version
-    return transition
-
-
 def _guards(call: Call) -> JsonObject:
     """Every step of one plan gives the same version, so a transaction that is run again knows its own commit."""
     return {"policy": call.plan.policy_version, "version": call.plan.version}

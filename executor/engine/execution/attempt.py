@@ -2,21 +2,21 @@
 
 import asyncio
 import time
-from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from executor.calls import Effect
 from executor.engine.answering import endings
 from executor.engine.answering.endings import Report
 from executor.engine.execution import completer, reports
-from executor.engine.execution.invoke import OUTAGE_PAUSE_SECONDS, Invocation, NotStarted, Overran, persist
+from executor.engine.execution.invoke import Ending, Invocation, NotStarted, Overran
 from executor.engine.process.call import Call
 from executor.engine.process.engine import Engine
 from executor.engine.runtime import faults
+from executor.engine.runtime.callers import Caller
+from executor.engine.runtime.outages import OUTAGE_PAUSE_SECONDS
 from executor.engine.runtime.threads import on_event_loop
-from executor.errors import ExecutorError, Unknown
-from executor.ledger.calls import permits
+from executor.errors import Unknown
 from executor.ledger.calls.permits import Permit
 from executor.ledger.calls.tool_transaction import LedgerTrouble, ToolTransaction, tool_transaction
 from executor.ledger.calls.transitions import Applied
@@ -38,7 +38,10 @@ async def run(engine: Engine, call: Call) -> Report | None:
         await engine.threads.switch()
         time.sleep(OUTAGE_PAUSE_SECONDS)
     if isinstance(error, Overran) and (call.plan.serial or call.plan.tool.max_concurrency):
-        await _go_on_counting(engine, call, attempt)
+        # Before its call stops being `running`, so that there is no moment at which it does not count.
+        await engine.threads.switch()
+        record = call.record
+        attempt.go_on_counting(Permit(record.version, "overrun", record.ref, record.tool, call.plan.serial))
     if on_event_loop() and not reports.is_small(value if error is None else error):
         await engine.threads.switch()  # or redacting it would stall the loop
     return attempt.report(value, error)
@@ -59,16 +62,6 @@ def enter(attempt: Invocation, held_since: float) -> AbstractContextManager[obje
 def leave(attempt: Invocation, value: Any, error: BaseException | None) -> Report:
     faults.reach("returned", attempt.record.ref)
     return reports.report(attempt, value, error)
-
-
-async def _go_on_counting(engine: Engine, call: Call, attempt: Invocation) -> None:
-    """Before its call stops being `running`, so that there is no moment at which it does not count."""
-    permit = Permit(call.record.version, "overrun", call.record.ref, call.record.tool, call.plan.serial)
-    await engine.threads.switch()
-    with suppress(ExecutorError):
-        persist(partial(permits.add, engine.database.for_results, permit, engine.settings.lease_seconds))
-    engine.slots.permits[permit.token] = permit
-    attempt.keep_until_ended(permit)
 
 
 class _Attempt(Invocation):
@@ -98,6 +91,11 @@ class _TransactionalAttempt(_Attempt):
     """A success commits with the tool's writes, or not at all. Every other ending is recorded after the rollback."""
 
     _transaction: ToolTransaction | None = None
+    _has_transaction = False
+
+    async def run(self, caller: Caller) -> Ending:
+        value, error = await super().run(caller)
+        return value, NotStarted() if isinstance(error, Overran) and not self._has_transaction else error
 
     @property
     def on_loop(self) -> bool:
@@ -105,7 +103,7 @@ class _TransactionalAttempt(_Attempt):
 
     def call(self, db: Any = None) -> Applied:
         with tool_transaction(self.engine.database, self.record.version, self.timeout) as transaction:
-            self._transaction = transaction
+            self._transaction, self._has_transaction = transaction, True
             try:
                 if self.late:  # it waited for its connection
                     raise NotStarted

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from executor.calls import Status
+from executor.calls import OPEN, Status
 from executor.engine.answering import endings
 from executor.engine.answering.endings import Report
-from executor.engine.execution.invoke import OUTAGE_PAUSE_SECONDS, persist
 from executor.engine.process.engine import Engine
 from executor.engine.process.plan import Plan
+from executor.engine.runtime.outages import OUTAGE_PAUSE_SECONDS, persist
 from executor.errors import DatabaseUnavailable, ExecutorError, NotFound
 from executor.ledger.calls import budgets, lookups, scheduling
 from executor.ledger.calls.records import Record
@@ -23,11 +23,14 @@ from executor.telemetry.logs import describe_exception, log
 
 async def complete(engine: Engine, claimed: Record, report: Report | None, plan: Plan) -> None:
     """The slot stays taken meanwhile, so the lease is renewed and the results in memory are bounded."""
+
+    def choose(record: Record) -> Transition | None:
+        assert report
+        record = record if record.effect else record._replace(effect=claimed.effect)  # after a restore
+        return endings.after_attempt(record, claimed.version, report, engine.settings.retry_seconds)
+
     if report:
-        pause = engine.settings.retry_seconds
-        await settle(
-            engine, claimed, lambda record: endings.after_attempt(record, claimed.version, report, pause), plan
-        )
+        await settle(engine, claimed, choose, plan)
 
 
 async def settle(
@@ -42,7 +45,7 @@ async def settle(
         while transition := choose(record):
             engine.health.begin(duty, "record a result")
             try:
-                if is_unclaimed_success(transition):
+                if is_unclaimed_effect(transition):
                     await engine.threads.switch()
                     applied = override(engine, transition, plan)
                 else:
@@ -82,14 +85,18 @@ async def hand_back(engine: Engine, ref: str, token: int) -> None:
             )
 
 
-def is_unclaimed_success(transition: Transition) -> bool:
-    """A success of a call that holds no intents: it was resolved as `failed`, or the ledger has lost its claim."""
+def is_unclaimed_effect(transition: Transition) -> bool:
+    """It says that a call which holds no intents has had its effect, or may have.
+
+    That call was resolved as `failed`, or the ledger has lost its claim.
+    """
     record = transition.record
-    return transition.status is Status.SUCCEEDED and (record.status == Status.FAILED or record.token is None)
+    holds_none = record.status == Status.FAILED or (record.token is None and record.status in OPEN)
+    return holds_none and transition.status in (Status.SUCCEEDED, Status.UNKNOWN)
 
 
 def override(engine: Engine, transition: Transition, plan: Plan | None = None) -> Applied:
-    """The effect did happen, so the call takes its intents and its share of the budgets."""
+    """The call takes its intents and its share of the budgets."""
     record, identity = transition.record, plan.identity if plan else {}
     intents = identity.pop("intents", ())  # apart, since another call may hold one by now
     transition.changes |= identity | ({} if record.started_at else {"started_at": 0})

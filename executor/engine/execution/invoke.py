@@ -2,11 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from structlog.contextvars import bind_contextvars
 
@@ -18,8 +17,9 @@ from executor.engine.requests import UNSTORABLE
 from executor.engine.runtime.callers import Caller
 from executor.engine.runtime.continuations import Resume, spawn, suspend
 from executor.engine.runtime.gathering import OnLoop, hand_over
-from executor.errors import DatabaseUnavailable, ExecutorError
-from executor.ledger.calls import scheduling
+from executor.engine.runtime.outages import persist
+from executor.errors import ExecutorError
+from executor.ledger.calls import permits, scheduling
 from executor.ledger.calls.permits import Permit
 from executor.ledger.calls.records import Record
 from executor.redaction import REDACTED
@@ -30,10 +30,7 @@ from executor.tools import Arguments, Function, Tool, ToolContext
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
-T = TypeVar("T")
 Ending = tuple[Any, BaseException | None]  # what a function returned, or else raised
-
-OUTAGE_PAUSE_SECONDS = 0.2
 
 
 class Overran(Exception):
@@ -77,6 +74,14 @@ class Invocation:
 
     async def ended_late(self, value: Any, error: BaseException | None) -> None:
         """It may block."""
+
+    def go_on_counting(self, permit: Permit) -> None:
+        """After `Overran`, for one that has no permit yet. It blocks."""
+        engine = self.engine
+        with suppress(ExecutorError):
+            persist(partial(permits.add, engine.database.for_results, permit, engine.settings.lease_seconds))
+        engine.slots.permits[permit.token] = permit
+        self.keep_until_ended(permit)
 
     def keep_until_ended(self, permit: Permit) -> None:
         """After `Overran`. It may block."""
@@ -200,14 +205,3 @@ class Invocation:
             persist(lambda: scheduling.add_label(engine.database.run, self.record.ref, name, value), lambda: self.late)
         except ExecutorError as error:
             log().warning("label_not_recorded", reference=self.record.ref, **describe_exception(error))
-
-
-def persist(work: Callable[[], T], gives_up: Callable[[], bool] = lambda: False) -> T:
-    """Try again for as long as the database is away."""
-    while True:
-        try:
-            return work()
-        except DatabaseUnavailable:
-            if gives_up():
-                raise
-            time.sleep(OUTAGE_PAUSE_SECONDS)

@@ -49,6 +49,7 @@ class Catalog:
         self.tools = tools
         self.redactor = Redactor(settings.redact_fields, settings.redact_patterns, settings.keep_fields)
         self._settings = settings
+        self._names = (settings.application or "").replace(",", " ").split()
         self._database = database
         self._extended = lru_cache(maxsize=1024)(self.redactor.extend)
         self._listing_of = lru_cache(maxsize=1024)(self._describe)
@@ -63,17 +64,21 @@ class Catalog:
         tool = self.tools.get(name)
         return self._listing_of(tool) if tool else self.last_published.get(name)
 
-    def application(self, tool: Tool[Any, Any]) -> str:
-        return self._listing_of(tool).application
+    def owners(self, name: str) -> list[str]:
+        """The applications whose calls our tool of that name may run. The first is its own."""
+        return [self._listing_of(self.tools[name]).application, *self._names] if name in self.tools else []
 
     @property
     def applications(self) -> list[str]:
-        return list({listing.application for listing in self.own()})
+        return list({*self._names, *(listing.application for listing in self.own())})
+
+    def names_with(self, former: str) -> str:
+        """The setting under which moved code is known by its old name, and no other tool's changes."""
+        return ",".join(dict.fromkeys([former, *sorted(self.applications)]))
 
     def is_foreign(self, record: Record) -> bool:
         """Whether the call is for another application's code than ours of that name."""
-        tool = self.tools.get(record.tool)
-        return record.application not in (None, tool and self.application(tool))
+        return record.application is not None and record.application not in self.owners(record.tool)
 
     def label(self, name: str) -> str:
         """A model chooses the names that it calls, so only known ones go in logs and metrics."""
@@ -122,5 +127,6 @@ class Catalog:
         return encode(self.redactor.value(dict.fromkeys(arguments, REDACTED)))
 
     def _describe(self, tool: Tool[Any, Any]) -> Listing:
-        redact, application = (*tool.redact, *self._settings.redact_fields), self._settings.application
-        return Listing.of(tool)._replace(redact=redact, application=application or tool.body.module)
+        module = tool.body.module
+        application = self._names[0] if self._names and module not in self._names else module
+        return Listing.of(tool)._replace(redact=(*tool.redact, *self._settings.redact_fields), application=application)

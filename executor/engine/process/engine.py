@@ -21,6 +21,7 @@ from executor.engine.process.slots import Slots
 from executor.engine.process.watchers import Watchers
 from executor.engine.process.writer import Writer
 from executor.engine.runtime.batcher import Batcher, Item, Result
+from executor.engine.runtime.outages import persist
 from executor.engine.runtime.threads import Threads, start_loop
 from executor.errors import ExecutorError
 from executor.ledger.access import pauses
@@ -78,8 +79,9 @@ class Engine:
         """Safe to call twice. It blocks."""
         if self.slots.permits.pop(permit.token, None):
             lines = [blockers.cap_name(permit.tool), *([blockers.serial_name(permit.serial)] if permit.serial else [])]
-            with suppress(ExecutorError):  # it runs out within a lease
-                permits.remove(self.database.run, permit.token)
+            with suppress(ExecutorError):
+                # Left to run out, a retry's would count as a crash.
+                persist(partial(permits.remove, self.database.run, permit.token), lambda: self.slots.closed)
                 self.writer.wake_unblocked(lines)
 
     def loop(self) -> asyncio.AbstractEventLoop:
@@ -111,7 +113,7 @@ class Engine:
 
     def _hold(self, lost: Witness) -> None:
         """A commit of this process is gone, so any call that looks new or pending may have had its effect."""
-        pauses.hold(self.database.for_leases, lost)
+        pauses.hold(self.database.for_leases)
         metrics.lost_commits.inc()
         log().error("commits_lost", reference=lost.ref, committed_at=lost.at.isoformat(), see="executor doctor")
         self.watchers.mark_stale(None)

@@ -103,7 +103,6 @@ def make_plan(
         "max_attempts": tool.attempts or settings.max_attempts,
         "key_ttl": tool.key_ttl if tool.effect is Effect.IDEMPOTENT else None,
         "retrying": tool.retries_in_doubt if tool.effect is Effect.IDEMPOTENT else None,
-        "application": settings.application or tool.body.module,
         "arguments_digest": whole,
         "explicit_digest": None if explicit == whole else explicit,
         "rule_id": verdict.rule and verdict.rule.id,

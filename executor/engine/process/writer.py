@@ -60,6 +60,8 @@ class Writer:
         return results
 
     def delay(self, delays: Sequence[Delay]) -> Sequence[None]:
+        for delay in delays:
+            delay.application = next(iter(self._catalog.owners(delay.record.tool)), None)
         scheduling.delay_if_unchanged(self._database.run, delays)
         self._watchers.update(
             delay.record._replace(waiting_for=delay.waiting_for, related=delay.related or delay.record.related)

@@ -10,6 +10,7 @@ from executor.engine.answering import endings
 from executor.engine.claim import checks, steps
 from executor.engine.execution import completer
 from executor.engine.execution.inquiries import Inquiry, Repeat
+from executor.engine.execution.invoke import Invocation
 from executor.engine.process import blockers
 from executor.engine.process.call import Call
 from executor.engine.process.engine import Engine
@@ -19,7 +20,7 @@ from executor.errors import InvalidArguments
 from executor.ledger.calls import permits, scheduling
 from executor.ledger.calls.permits import Permit
 from executor.ledger.calls.scheduling import Delay
-from executor.ledger.calls.transitions import Applied, Transition, apply_if_unchanged
+from executor.ledger.calls.transitions import Applied, Transition, apply_if_unchanged, new_version
 from executor.ledger.connection.database import Run
 from executor.telemetry.logs import log
 from executor.tools import Tool
@@ -71,7 +72,7 @@ class Check:
             self.must_wait = not self._has_begun
             return
         objection = self._objection(snapshot)
-        if objection is None and (refusal := await checks.authorize(engine, call)):
+        if objection is None and (refusal := await checks.authorize(engine, call, self._count_stuck_hook)):
             objection = refusal.changes["code"] if isinstance(refusal, Transition) else "authorize_failed"
         await engine.threads.switch()
         if objection == "authorize_failed":
@@ -80,6 +81,9 @@ class Check:
             await completer.settle(engine, call.record, partial(endings.stop_retrying, code=objection))
         else:
             await self._repeat()
+
+    def _count_stuck_hook(self, hook: Invocation) -> None:
+        hook.go_on_counting(Permit(new_version(), "reconciler", hook.record.ref, hook.record.tool))
 
     async def _repeat(self) -> None:
         engine, call = self._engine, self._call
@@ -115,7 +119,7 @@ class Check:
 
     def _begin(self, kind: Literal["reconciler", "retry"], transition: Transition) -> Permit | None:
         engine, record = self._engine, self._call.record
-        permit = Permit(transition.version, kind, record.ref, record.tool)
+        permit = Permit(transition.version, kind, record.ref, record.tool, record.serial if kind == "retry" else None)
 
         def work(run: Run) -> Applied | None:
             """Run again after a lost reply, it finds its own permit."""

@@ -51,7 +51,7 @@ class Sweeper:
         retried = [tool.name for tool in tools if tool.retries_in_doubt]
         if not tools:
             return False
-        owners = {tool.name: engine.catalog.application(tool) for tool in tools}
+        owners = {tool.name: engine.catalog.owners(tool.name) for tool in tools}
         most = max(map(engine.slots.room_for_checks, tools))
         due = lookups.due_for_check(engine.database.run, reconciled, retried, owners, list(engine.slots.taken), most)
         return sum(_start(engine, record, self._caller, self._ended) for record in due) > 0

@@ -79,15 +79,16 @@ class Maintenance:
 
     def _round(self) -> None:
         engine, lease = self._engine, self._engine.settings.lease_seconds
-        engine.database.refresh_witness()
         if trouble := engine.health.trouble():
             self._warn("worker_stalled", reason=trouble)
+        engine.database.refresh_witness()
+        trouble = trouble and engine.health.trouble()
         if not workers.report(engine.database.run, self.id, len(engine.slots.taken), engine.slots.overruns, trouble):
             self._register()
-        # Nobody could renew a lease during an outage, so holders get a moment to do that first.
+        # Nobody could renew a lease or a permit during an outage, so holders get a moment to do that first.
         if self._failed_at is None or time.monotonic() > self._failed_at + lease / 2:
             rescuer.sweep(engine, Status.RUNNING)
-        self._sweeper.sweep()
+            self._sweeper.sweep()
         if self._fetcher.others_tools:
             engine.catalog.published()
             self._fetcher.learn_others_tools()
@@ -109,15 +110,16 @@ class Maintenance:
 
     def _clash(self, known: Sequence[WorkerInfo]) -> ConfigurationError | None:
         """A caller with no tool code gives only a tool's name, so the name must stand for one application's code."""
-        ours = {listing.name: listing.application for listing in self._engine.catalog.own()}
+        catalog = self._engine.catalog
         for worker in takewhile(lambda worker: worker.id != self.id, known):
-            for tool in worker.tools if worker.live else ():
-                if ours.get(name := tool["name"]) not in (None, theirs := tool["application"]):
+            for tool in worker.tools if worker.heard else ():
+                ours = catalog.owners(name := tool["name"])
+                if ours and (theirs := tool["application"]) not in ours:
                     return ConfigurationError(
-                        f"This worker's tool {name} belongs to the application {ours[name]}, but the live worker "
+                        f"This worker's tool {name} belongs to the application {ours[0]}, but the live worker "
                         f"{worker.id} has a tool of that name from {theirs}, so a call could run the wrong code. "
                         "Give each application its own database, or rename one of the tools. If the code has only "
-                        f"moved, set EXECUTOR_APPLICATION={theirs}.",
+                        f"moved, set EXECUTOR_APPLICATION={catalog.names_with(theirs)}, or else stop that worker.",
                         code="another_application",
                     )
         return None
@@ -141,8 +143,8 @@ class Maintenance:
 
     def _adopt(self, known: Sequence[WorkerInfo]) -> None:
         """A deploy may have moved a tool to our queue, and retired the workers of its old one."""
-        engine = self._engine
-        ours = {one.name: (one.queue, one.application) for one in engine.catalog.own() if one.queue in self._queues}
+        engine, owners = self._engine, self._engine.catalog.owners
+        ours = {one.name: (one.queue, owners(one.name)) for one in engine.catalog.own() if one.queue in self._queues}
         served = {queue for worker in known if worker.live for queue in worker.queues}
         if scheduling.adopt(engine.database.run, ours, served, engine.settings.lease_seconds):
             self._fetcher.wake()

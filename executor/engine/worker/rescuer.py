@@ -5,11 +5,11 @@ from functools import partial
 
 from executor.calls import Status
 from executor.engine.answering import endings
-from executor.engine.claim import steps
 from executor.engine.process import blockers
 from executor.engine.process.engine import Engine
 from executor.ledger.calls import lookups
 from executor.ledger.calls.records import Record
+from executor.ledger.calls.scheduling import Delay
 from executor.ledger.calls.transitions import Transition
 
 _BATCH = 500
@@ -36,7 +36,7 @@ def _expire_pending(engine: Engine, records: Sequence[Record]) -> int:
     snapshot, paused, late = engine.policy_cache.refresh(), [], []
     for record in records:
         if pause := snapshot.pause_of(record.tool, record.effect):
-            paused.append(steps.wait(record, engine.settings, blockers.pause_name(pause)))
+            paused.append(Delay(record, 0, blockers.pause_name(pause)))  # still due, so that its own worker checks it
         else:
             late.append(record)
     return len(paused and engine.writer.delay(paused)) + expire(engine, late, snapshot.version)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from executor.calls import Effect, Pause
 from executor.ledger.connection.database import Database, Run, as_json, driver_of, listed
-from executor.ledger.connection.witness import Witness
 from executor.policy.patterns import matches
 
 WAITING = "paused "  # a pending call's `waiting_for` is this and the pause's ID
@@ -13,7 +12,7 @@ _LOST = "The database has lost commits, as after a restore, so a call that had i
 _ADD = """
     WITH added AS (
         INSERT INTO executor.pauses (tool, after_loss, actor, reason, paused_at)
-        SELECT $1, $2::bool, $3, $4, clock_timestamp() WHERE {condition} ON CONFLICT DO NOTHING RETURNING *)
+        SELECT $1, $2::bool, $3, $4, clock_timestamp() ON CONFLICT DO NOTHING RETURNING *)
     INSERT INTO executor.events (at, kind, actor, code, reason)
     SELECT paused_at, CASE WHEN after_loss THEN 'commits_lost' ELSE 'paused' END, actor, tool, reason FROM added"""
 
@@ -35,13 +34,12 @@ def in_force(run: Run) -> list[Pause]:
 
 
 def add(run: Run, tool: str, actor: str, reason: str) -> None:
-    run(_ADD.format(condition="true"), tool, False, actor, reason)
+    run(_ADD, tool, False, actor, reason)
 
 
-def hold(run: Run, lost: Witness) -> None:
-    """Pause every side effect, unless that has been done since the lost commit: it is then the same loss."""
-    unknown = "NOT EXISTS (SELECT FROM executor.pauses WHERE after_loss AND paused_at > $5::timestamptz)"
-    run(_ADD.format(condition=unknown), "*", True, "executor", _LOST, lost.at)
+def hold(run: Run) -> None:
+    """Pause every side effect."""
+    run(_ADD, "*", True, "executor", _LOST)
 
 
 def end(database: Database, ended: Sequence[Pause], actor: str, reason: str) -> set[str]:

@@ -24,6 +24,7 @@ class WorkerInfo:
     seen_at: datetime
     trouble: str | None
     live: bool
+    heard: bool  # live for certain, and not only because the database has just started
 
 
 def register(run: Run, id_: str, queues: list[str], tools: list[JsonObject], lease: float, concurrency: int) -> None:
@@ -66,7 +67,8 @@ def report(
 def known(run: Run) -> list[WorkerInfo]:
     """The live workers, oldest first. Where an application has none on a queue, its last: that is the best guess."""
     rows = run(
-        f"""SELECT id, queues, tools, concurrency, running, overrunning, started_at, seen_at, trouble, {_LIVE}
+        f"""SELECT id, queues, tools, concurrency, running, overrunning, started_at, seen_at, trouble, {_LIVE},
+                {_LIVE.replace("pg_postmaster_start_time()", "seen_at")}
             FROM executor.workers
             WHERE {_LIVE} OR id IN (
                 SELECT DISTINCT ON (queue, applications) id FROM executor.workers gone, unnest(queues) AS queue

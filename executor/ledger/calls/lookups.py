@@ -60,14 +60,14 @@ def overdue(run: Run, status: Status, *, by: float = 0, approved_by: float = 0, 
 
 
 def due_for_check(
-    run: Run, reconciled: list[str], retried: list[str], applications: Mapping[str, str], but: list[str], limit: int
+    run: Run, reconciled: list[str], retried: list[str], owners: Mapping[str, list[str]], but: list[str], limit: int
 ) -> list[Record]:
     """The `unknown` calls of those tools whose next check is due, and that nothing is at work on."""
     due = f"""j.status = 'unknown' AND due_at <= statement_timestamp() AND raw IS NOT NULL
         AND (j.tool = ANY({listed(2)}) OR retrying AND j.tool = ANY({listed(3)}))
-        AND coalesce(application = $4::json ->> j.tool, true) AND j.ref <> ALL({listed(5)})
+        AND coalesce($4::jsonb -> j.tool ? application, true) AND j.ref <> ALL({listed(5)})
         AND NOT EXISTS (SELECT FROM executor.permits p WHERE p.ref = j.ref AND {permits.LIVE})"""
-    named = as_json(reconciled), as_json(retried), as_json(applications), as_json(but)
+    named = as_json(reconciled), as_json(retried), as_json(owners), as_json(but)
     return _first_due(run, due, "arguments defaults raw", WHOLE, limit, *named)
 
 

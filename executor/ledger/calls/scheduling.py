@@ -20,6 +20,7 @@ class Delay:
     queue: str | None = None
     related: str | None = None  # the call whose ending it is to share, however that wait ends
     identity: JsonObject | None = None  # its digests and intents, stored unless it has them
+    application: str | None = None  # likewise
 
 
 def renew_if_running(run: Run, tokens: Mapping[str, int], seconds: float) -> set[str]:
@@ -40,7 +41,7 @@ def delay_if_unchanged(run: Run, delays: Sequence[Delay]) -> None:
     """Time spent behind another call does not count towards the limit for starting, so it resets `ready_at`."""
     rows = [
         {"ref": d.record.ref, "version": d.record.version, "due": d.seconds, "waiting_for": d.waiting_for}
-        | {"queue": d.queue, "related": d.related}
+        | {"queue": d.queue, "related": d.related, "application": d.application}
         | (d.identity or {})
         for d in sorted(delays, key=lambda delay: delay.record.ref)
     ]
@@ -48,14 +49,14 @@ def delay_if_unchanged(run: Run, delays: Sequence[Delay]) -> None:
         f"""UPDATE executor.jobs j
             SET due_at = clock_timestamp() + r.due * interval '1s', waiting_for = r.waiting_for, reserved_until = NULL,
                 queue = coalesce(r.queue, j.queue), related = coalesce(r.related, j.related),
-                intents = coalesce(j.intents, r.intents),
+                intents = coalesce(j.intents, r.intents), application = coalesce(j.application, r.application),
                 arguments_digest = coalesce(j.arguments_digest, r.arguments_digest),
                 explicit_digest = CASE WHEN j.arguments_digest IS NULL THEN r.explicit_digest
                     ELSE j.explicit_digest END,
                 ready_at = CASE WHEN r.waiting_for IS NULL THEN j.ready_at ELSE clock_timestamp() END
             FROM json_to_recordset($1::json)
                 AS r(ref text, version bigint, due float8, waiting_for text, queue text, related text,
-                    intents uuid[], arguments_digest uuid, explicit_digest uuid)
+                    intents uuid[], arguments_digest uuid, explicit_digest uuid, application text)
             WHERE {same_call("j", "r")} AND j.version = r.version""",
         as_json(rows),
     )
@@ -94,7 +95,7 @@ def lines(run: Run) -> list[str]:
     return [name for (name,) in rows]
 
 
-def adopt(run: Run, tools: Mapping[str, tuple[str, str]], served: Collection[str], seconds: float) -> int:
+def adopt(run: Run, tools: Mapping[str, tuple[str, list[str]]], served: Collection[str], seconds: float) -> int:
     """Move calls that have sat for `seconds` on a queue that nobody serves. `tools` gives queues and applications."""
     return len(
         run(
@@ -102,7 +103,7 @@ def adopt(run: Run, tools: Mapping[str, tuple[str, str]], served: Collection[str
                     SELECT ref FROM executor.jobs
                     WHERE status = 'pending' AND due_at <= statement_timestamp() - $3::float8 * interval '1s'
                         AND queue <> ALL({listed(2)}) AND queue <> $1::json -> tool ->> 0
-                        AND coalesce(application = $1::json -> tool ->> 1, true)
+                        AND coalesce(($1::json -> tool -> 1)::jsonb ? application, true)
                     LIMIT {_MOST_WOKEN} FOR UPDATE SKIP LOCKED))
                 RETURNING ref""",
             as_json(tools),
@@ -144,7 +145,8 @@ def release_intent(run: Run, hash_: str, holder: str) -> None:
 def retake_intents(run: Run, ref: str, hashes: Collection[str] = ()) -> None:
     """For a call that proved to have had its effect after all. Intents that others took meanwhile stay theirs."""
     run(
-        f"""INSERT INTO executor.intents
+        f"""WITH noted AS (UPDATE executor.jobs SET intents = coalesce(intents, {listed(2)}::uuid[]) WHERE ref = $1)
+            INSERT INTO executor.intents
             SELECT DISTINCT unnest(intents || {listed(2)}::uuid[]), ref FROM executor.calls WHERE ref = $1
             ON CONFLICT DO NOTHING""",
         ref,

@@ -71,9 +71,10 @@ class ToolTransaction:
         cursor = self._driver.execute(
             f"""RESET ROLE; {sessions.STYLES}; SELECT {durability.FOR_TRANSACTION};
                 SET LOCAL idle_in_transaction_session_timeout = {idle};
-                DELETE FROM executor.commit_guards WHERE token = {self._token:d}"""
+                DELETE FROM executor.commit_guards WHERE token = {self._token:d};
+                SET CONSTRAINTS ALL IMMEDIATE"""  # a commit that failed would skip the reset that follows it
         )
-        if not cursor.set_result(-1).rowcount:
+        if not cursor.set_result(-2).rowcount:
             raise TransactionEnded
         [applied] = apply_if_unchanged(run, [transition])
         if applied.won:

@@ -27,7 +27,7 @@ _RETRY_SECONDS = 3.0  # for which a statement that failed for a passing reason i
 _LONGEST_PAUSE = 0.25
 _LEAST_PATIENCE = 0.5
 _FIRST_PATIENCE = 1.5  # a new backend is slow at first
-_LONGEST_SILENCE = 15.0  # after a silence that long, a statement is not sent again
+_LONG_SILENCE = 8.0  # a statement gets three tries, and more until one has been silent for this long
 _LONGEST_CONNECT = 5  # the driver makes it two seconds at least
 _POOL_SECONDS = 30.0
 
@@ -197,20 +197,18 @@ class Database:
     def _attempt(self, places: Share, work: Callable[[Run], T], only_statement: str | None) -> T:
         give_up_at, pause, patience = 0.0, 0.001, self.patience
         while True:
-            latest = self.witness
             try:
                 return self._once(places, work, only_statement, patience)
             except DatabaseUnavailable:  # could not connect, so nothing was sent this time
                 if time.monotonic() > give_up_at:
                     raise
             except Silent as error:
-                if patience >= _LONGEST_SILENCE / 2:
+                if patience >= max(4 * self.patience, _LONG_SILENCE):
                     raise self.translate(error) from None
                 patience *= 2  # it may only have been slow
             except psycopg.Error as error:
-                if error.sqlstate == witness.LOST and latest:
-                    self.on_lost_commit(latest)
-                    self.witness = None if self.witness is latest else self.witness
+                if error.sqlstate == witness.LOST and self.witness:
+                    self.on_lost_commit(self.witness)
                     continue
                 give_up_at = give_up_at or time.monotonic() + _RETRY_SECONDS
                 is_in_haste = self._haste.gives_up_on_locks and isinstance(error, psycopg.errors.LockNotAvailable)
