@@ -122,7 +122,8 @@ CREATE TRIGGER versioned AFTER INSERT OR UPDATE OR DELETE ON executor.pauses
 -- A role that may pause need not be one that may change the policy.
 ALTER FUNCTION executor.change_policy_version() SECURITY DEFINER SET search_path = pg_catalog, pg_temp;
 
-CREATE FUNCTION executor.require_hold(since timestamptz) RETURNS boolean LANGUAGE plpgsql AS $$
+-- Stable, so that it sees only a hold that its statement's guard on the policy sees too.
+CREATE FUNCTION executor.require_hold(since timestamptz) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
     BEGIN
         IF EXISTS (SELECT FROM executor.pauses WHERE after_loss AND coalesce(resumed_at, 'infinity') > since) THEN
             RETURN true;

@@ -10,6 +10,7 @@ from structlog.testing import capture_logs
 from executor import Client, Status
 from executor.engine.worker import rescuer
 from executor.errors import NotFound, WrongState
+from executor.ledger.access import pauses
 from tests.support.proposals import chat
 from tests.support.servers import wait_until
 
@@ -139,3 +140,21 @@ def test_a_paused_call_that_has_happened_is_resolved_once_its_repeats_would_be_k
     app.resume("*")
     again = app.execute(chat(("refund", {}, "call_1")), request_id="req", principal="bot")
     assert (again.outcomes[0].status, paid) == ("duplicate", [])
+
+
+def test_nothing_ends_a_held_call_as_one_that_had_no_effect(app, make_app, paid):
+    app.configure(approve_within_seconds=2)
+    app.policy.add(principal="*", tool="refund", decision="approve")
+    turn = chat(("refund", {}), ("email", {}))
+    first, second = app.execute(turn, request_id="req", principal="bot").references
+    [other] = app.execute(**call(name="other")).references
+    operator = make_app(Client)
+    operator.deny(first, actor="ops", reason="no")
+    pauses.hold(operator.engine.database.run)  # of which the app's copy of the policy knows nothing
+    time.sleep(2)
+
+    app.execute(turn, request_id="req", principal="bot")
+    rescuer.sweep(app.engine, Status.AWAITING_APPROVAL)
+    with pytest.raises(WrongState, match="may have run"):
+        operator.deny(other, actor="ops", reason="no")
+    assert [app.outcome(one).status for one in (second, other)] == ["pending", "awaiting_approval"]

@@ -24,7 +24,8 @@ DESCRIPTIONS = [
         FROM pg_class c JOIN pg_attribute ON attrelid = c.oid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (c.oid, attnum)
         WHERE {OURS} AND relkind = 'r' AND attnum > 0 AND NOT attisdropped""",
     f"SELECT pg_get_indexdef(oid) FROM pg_class c WHERE {OURS} AND relkind = 'i'",
-    f"SELECT conname, pg_get_constraintdef(k.oid) FROM pg_constraint k, pg_class c WHERE c.oid = conrelid AND {OURS}",
+    f"""SELECT conname, pg_get_constraintdef(k.oid) FROM pg_constraint k, pg_class c
+        WHERE c.oid = conrelid AND {OURS} AND contype <> 'n'""",  # from PostgreSQL 18, each NOT NULL has a name too
     "SELECT enumtypid::regtype::text, enumsortorder, enumlabel FROM pg_enum",
 ]
 

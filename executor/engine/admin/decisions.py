@@ -90,6 +90,11 @@ def _await_retry(engine: Engine, record: Record) -> None:
         time.sleep(0.02)
 
 
+def _is_checked(record: Record) -> bool:
+    """A paused call is then stored with the intents that it would take."""
+    return blockers.is_pause(record.waiting_for) and record.arguments_digest is not None
+
+
 def _check_it_can_have_run(engine: Engine, record: Record, status: str) -> None:
     """After a loss of commits, a paused call that looks as if it had not started may have had its effect."""
     is_paused = engine.policy_cache.refresh().pause_of(record.tool, record.effect)
@@ -99,7 +104,7 @@ def _check_it_can_have_run(engine: Engine, record: Record, status: str) -> None:
         raise WrongState(f"{record.ref} is paused. Resolve it as succeeded if it has happened, or else cancel it.")
     if record.status == Status.AWAITING_APPROVAL:
         raise WrongState(f"Approve {record.ref} first, and then resolve it. The pause keeps it from starting.")
-    if not (blockers.is_pause(record.waiting_for) and record.arguments_digest):
+    if not _is_checked(record):
         raise WrongState(
             f"No worker has checked {record.ref} since the pause, so its repeats would not be known as such. "
             "Settle the earlier calls of its turn, and have a worker running. "
@@ -113,17 +118,24 @@ def _decide(
     actor, reason = read_decision(engine, actor, reason)
     while True:
         record = searches.call(engine, reference)
-        if record.status == Status.AWAITING_APPROVAL and record.overdue:
+        engine.database.refresh_witness()
+        snapshot = engine.policy_cache.refresh()
+        is_held = record.status in _WAITING and snapshot.holds(record)
+        if record.status == Status.AWAITING_APPROVAL and record.overdue and not is_held:
             rescuer.expire(engine, [record])
             continue
         if record.status not in statuses:
             raise _wrong_state(record, verb, statuses)
         if record.tool not in engine.catalog.tools:
             engine.catalog.published()
-        if record.status in _WAITING:
-            engine.database.refresh_witness()
-            record = engine.policy_cache.refresh().in_doubt_if_held(record)
+        record = record._replace(doubt=True) if is_held else record
         transition = decide(record, actor, engine.catalog.redactor_for(record.tool).text(reason))
+        if is_held and transition.status is Status.UNKNOWN and not _is_checked(record):
+            raise WrongState(
+                f"Every side effect is held, and {record.ref} may have run in the time that the database lost. "
+                "If it has, resolve it as succeeded. If not, a pending call can be cancelled once a worker has checked "
+                "it, and one that awaits approval can be decided after the resume."
+            )
         if completer.is_unclaimed_effect(transition):
             applied = completer.override(engine, transition)
         else:

@@ -70,7 +70,7 @@ def _check(engine: Engine, call: Call, given: tuple[JsonObject, JsonObject] | No
         return steps.wait_for_resume(call, plan.pause, settings)
     if place.spoiled_by:
         message = f"The effect of an earlier call of this turn, {place.spoiled_by}, cannot be relied on."
-        return end(record, Status.SKIPPED, "earlier_call_failed", message, shown)
+        return end(record, Status.SKIPPED, "earlier_call_failed", message, shown, policy=plan.policy_version)
     if not plan.pause and _is_too_late(engine, call):
         return start_expired(record, settings, shown, policy=plan.policy_version)
     if doubt := unsafe_to_repeat(record, tool, settings):

@@ -91,8 +91,9 @@ def is_unclaimed_effect(transition: Transition) -> bool:
     That call was resolved as `failed`, or the ledger has lost its claim.
     """
     record = transition.record
-    holds_none = record.status == Status.FAILED or (record.token is None and record.status in OPEN)
-    return holds_none and transition.status in (Status.SUCCEEDED, Status.UNKNOWN)
+    if transition.status is Status.SUCCEEDED:
+        return record.status == Status.FAILED or record.token is None
+    return transition.status is Status.UNKNOWN and record.status in OPEN and record.token is None
 
 
 def override(engine: Engine, transition: Transition, plan: Plan | None = None) -> Applied:

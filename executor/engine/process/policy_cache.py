@@ -22,10 +22,10 @@ class PolicySnapshot(NamedTuple):
         covering = (one for one in self.pauses if pauses.covers(one, tool, effect))
         return max(covering, key=lambda pause: pause.after_loss, default=None)
 
-    def in_doubt_if_held(self, record: Record) -> Record:
-        """Under the hold, a waiting call may have run in the lost time. It must not end as one that had no effect."""
+    def holds(self, record: Record) -> bool:
+        """If so, a waiting call may have run in the time that was lost, and must not end as one that had no effect."""
         pause = self.pause_of(record.tool, record.effect)
-        return record._replace(doubt=True) if pause and pause.after_loss else record
+        return pause is not None and pause.after_loss
 
 
 class PolicyCache:

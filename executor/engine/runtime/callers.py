@@ -12,7 +12,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import CancelledError, Future
 from contextvars import Context, copy_context
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar, cast
 
 from executor import formats
@@ -23,6 +23,8 @@ from executor.engine.runtime.threads import Threads
 from executor.errors import DatabaseUnavailable
 
 T = TypeVar("T")
+
+_SIGNAL_SECONDS = 0.1
 
 
 class Caller:
@@ -55,7 +57,7 @@ class Caller:
 
         try:
             threads.run(partial(copy_context().run, run))
-            value, error = endings.get()
+            value, error = _take(endings)
         finally:
             inner._has_left = True
         if error:
@@ -162,6 +164,15 @@ class AsyncCaller(Caller):
             if timer:
                 timer.cancel()
         return future.done()
+
+
+def _take(queue: SimpleQueue[T]) -> T:
+    """A signal that reaches another thread, or comes just before the wait, is handled only once this one wakes."""
+    while True:
+        try:
+            return queue.get(timeout=_SIGNAL_SECONDS)
+        except Empty:
+            continue
 
 
 def block(coroutine: Coroutine[Any, Any, T]) -> T:

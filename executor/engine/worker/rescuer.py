@@ -25,6 +25,10 @@ def sweep(engine: Engine, status: Status) -> None:
 
 
 def expire(engine: Engine, records: Sequence[Record], policy: int | None = None) -> int:
+    if any(record.status == Status.AWAITING_APPROVAL for record in records):
+        snapshot = engine.policy_cache.refresh()
+        records = [one for one in records if one.status == Status.RUNNING or not snapshot.holds(one)]
+        policy = snapshot.version
     transitions = [transition for record in records if (transition := _expiry(engine, record))]
     for transition in transitions:
         transition.if_overdue, transition.policy = True, policy
@@ -46,7 +50,6 @@ def _expiry(engine: Engine, record: Record) -> Transition | None:
     if record.status == Status.PENDING:
         return endings.start_expired(record, engine.settings)
     if record.status == Status.AWAITING_APPROVAL:
-        record = engine.policy_cache.snapshot().in_doubt_if_held(record)
         return endings.end(record, Status.SKIPPED, "approval_expired", "Nobody approved it in time.")
     slot = engine.slots.taken.get(record.ref)
     if slot and slot.token == record.token:

@@ -62,8 +62,8 @@ def effects_since(run: Run, first: Record, *, asked_before: int, across_requests
         more = [keys.request_prefix(first.request_id), first.request_id]
     rows = run(
         f"""SELECT {BARE} FROM {CALLS}
-            WHERE {scope} AND tenant IS NOT DISTINCT FROM $2::text AND c.ref <> $3 AND {column("effect")} <> 'read'
-                AND coalesce(finished_at, 'infinity') > $4::timestamptz
+            WHERE {scope} AND tenant IS NOT DISTINCT FROM $2::text AND c.ref <> $3
+                AND {column("effect")} IS DISTINCT FROM 'read' AND coalesce(finished_at, 'infinity') > $4::timestamptz
                 AND ({column("status")} IN ('running', 'succeeded', 'unknown') OR doubt
                     OR (j.status = 'pending' AND j.related IS NULL AND j.seq > $5::bigint AND j.seq < $6::bigint))
             LIMIT {MOST_EFFECTS}""",

@@ -80,7 +80,7 @@ class Database:
         self._find_url = url
         self._needs_fsync = needs_fsync
         self._engine_transaction = sessions.engine_transaction(max(self.patience, 1))
-        self._query_transaction = sessions.query_transaction(max(lease, 2))
+        self._query_transaction = sessions.query_transaction(max(lease, 10))
         self._haste = _Haste()
         self._abandoned: list[int] = []  # the backends of connections that went silent
         self._pool, self._common = Pool(self._connect_for_engine), share(pool_size)

@@ -44,9 +44,10 @@ def _resume(visit: Visit) -> None:
     if pause is None:
         raise NotFound("That pause has already ended, so nothing was changed.")
     pattern = escape(pause.tool)  # as it stands, `refund_*` would end a pause of `refund_card` too
-    if any(one.after_loss for one in ended_by(pattern, in_force)) and not visit.form.get("checked"):
+    if any(one.after_loss for one in [pause, *ended_by(pattern, in_force)]) and not visit.form.get("checked"):
         raise InvalidRequest("That would end the hold, so nothing was resumed. Check the held calls, and tick its box.")
-    visit.app.resume(pattern, **_decision(visit))
+    if pause not in visit.app.resume(pattern, **_decision(visit)):  # the hold outlasts an ordinary pause of `*`
+        visit.app.resume(pattern, **_decision(visit))
 
 
 def _decision(visit: Visit) -> dict[str, str]:

@@ -52,16 +52,22 @@ def test_the_hold_is_never_ended_by_the_way(bank, desk):
     person = desk.person()
     [everything] = bank.app.pause("*")
     hold(bank.app)  # after the page with the pause's button was drawn
-    for pause in (everything, bank.app.pauses()[1]):
-        refused = resume(person, pause)
-        assert (refused.status_code, len(bank.app.pauses())) == (422, 2)
-    assert (resume(person, pause, checked="on").status_code, bank.app.pauses()) == (200, [])
+    held = bank.app.pauses()[1]
+    assert (resume(person, held).status_code, len(bank.app.pauses())) == (422, 2)
+    assert (resume(person, everything).status_code, bank.app.pauses()) == (200, [held])
+    bank.app.pause("*")
+    assert (resume(person, held, checked="on").status_code, bank.app.pauses()) == (200, [])
 
 
-def test_a_held_call_that_awaits_approval_can_be_marked_as_having_happened(bank, desk):
+def test_a_held_call_that_awaits_approval_can_be_marked_as_having_happened(bank, desk, start_worker):
     person, refund = desk.person(), bank.refund()
     assert 'value="succeeded"' not in person.get(f"/calls/{refund}").text
     hold(bank.app)
+    page = person.get(f"/calls/{refund}").text
+    assert "approve it first" in page and 'value="succeeded"' not in page
+    person.decide(refund, "approve")
+    start_worker(bank.app)
+    wait_until(lambda: bank.app.engine.database.run("SELECT 1 FROM executor.jobs WHERE waiting_for IS NOT NULL"))
     page = person.get(f"/calls/{refund}").text
     assert "This call is held" in page and 'value="succeeded"' in page and 'value="failed"' not in page
     assert person.listed("/calls?status=pending&status=awaiting_approval") == [refund]
