@@ -11,6 +11,7 @@ from sqlalchemy import text
 
 from executor import ToolContext
 from executor.errors import DatabaseUnavailable
+from executor.ledger.calls import scheduling
 from tests.proof.expected import UNHARMED
 from tests.proof.proxy import LossyProxy
 from tests.proof.stage import TOOLS, request
@@ -208,3 +209,22 @@ def test_a_backend_that_got_half_of_a_pipeline_keeps_no_lock(proxy, stage, monke
     monkeypatch.setattr(psycopg.RawCursor, "execute", in_two_packets)
     assert stage.story(app.execute(**request("external"), timeout=20).outcomes[0]) == UNHARMED["external"]
     assert not armed
+
+
+def test_a_wake_up_that_an_outage_lost_is_made_up_for(app, start_worker, monkeypatch):
+    app.configure(lease_seconds=60)
+    gate, wake, failures = threading.Event(), scheduling.wake, [DatabaseUnavailable("It is away.")]
+
+    def wake_unless_away(*arguments):
+        if failures:
+            raise failures.pop()
+        return wake(*arguments)
+
+    app.tool(effect="external", name="first")(lambda: gate.wait(30))
+    app.tool(effect="external", name="second")(lambda: None)
+    start_worker(app)
+    turn = app.submit(chat(("first", {}), ("second", {})), request_id="r", principal="bot")
+    wait_until(lambda: app.engine.database.run("SELECT 1 FROM executor.jobs WHERE waiting_for IS NOT NULL"))
+    monkeypatch.setattr(scheduling, "wake", wake_unless_away)
+    gate.set()
+    assert turn.wait(15).settled and not failures

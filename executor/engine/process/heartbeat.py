@@ -19,7 +19,7 @@ _IDLE_SECONDS = 60
 
 class Heartbeat:
     def __init__(self, database: Database, threads: Threads, slots: Slots, lease: float) -> None:
-        self.reservation = min(lease, _LONGEST_RESERVATION)
+        self.reservation = min(lease / 2, _LONGEST_RESERVATION)
         self._run = database.for_leases
         self._threads = threads
         self._slots = slots

@@ -1,8 +1,8 @@
 """Writing transitions and delays, many to a statement, and telling everyone whom they concern."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 
 from executor.calls import OPEN, Status
@@ -40,6 +40,7 @@ class Writer:
         self._watchers = watchers
         self._catalog = catalog
         self._notifier = notifier
+        self._owed: set[str] = set()
 
         def batcher(run: Run) -> Batcher[Transition, Applied]:
             work = partial(row_locks.avoid, partial(apply_if_unchanged, run))
@@ -73,7 +74,23 @@ class Writer:
         return [None] * len(delays)
 
     def wake_unblocked(self, names: Collection[str]) -> None:
-        self._wake(blockers.openings(self._database.run, names, self._catalog.tools))
+        with self._owing(names):
+            self._wake(blockers.openings(self._database.run, names, self._catalog.tools))
+
+    def wake_owed(self) -> None:
+        """Make up for the wake-ups that an outage lost. Their calls would otherwise wait a lease."""
+        if names := set(self._owed):
+            self._owed -= names
+            self.wake_unblocked(names)
+
+    @contextmanager
+    def _owing(self, names: Iterable[str]) -> Iterator[None]:
+        try:
+            yield
+        except ExecutorError:
+            if self._notifier.wake_own_worker:  # only a worker comes back to them
+                self._owed.update(names)
+            raise
 
     def observe(self, record: Record, kind: str, code: str | None = None, *, counts: bool = True) -> None:
         """Log and count one change."""
@@ -123,7 +140,7 @@ class Writer:
         if own_worker:  # a NOTIFY would slow every `execute`, and few are waited for in another process
             self._notifier.wake_waiters(changed)
         if ended or lines:
-            with suppress(ExecutorError):
+            with suppress(ExecutorError), self._owing([*ended, *lines]):
                 self._wake({**ended, **lines})
 
     def _wake(self, counts: dict[str, int | None]) -> None:

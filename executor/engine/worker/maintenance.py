@@ -85,6 +85,7 @@ class Maintenance:
         trouble = trouble and engine.health.trouble()
         if not workers.report(engine.database.run, self.id, len(engine.slots.taken), engine.slots.overruns, trouble):
             self._register()
+        engine.writer.wake_owed()
         # Nobody could renew a lease or a permit during an outage, so holders get a moment to do that first.
         if self._failed_at is None or time.monotonic() > self._failed_at + lease / 2:
             rescuer.sweep(engine, Status.RUNNING)
