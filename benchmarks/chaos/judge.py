@@ -204,6 +204,9 @@ class Evidence:
             if violation := self._falsehood(word) or self._fate(word, final.get(word.ref)):
                 found[violation][word.ref] = str(word)
         doubted = {doubt.ref for doubt in doubts}
+        # No outage is as long as `retry_for`. But a call that was `unknown` has ended, and a late `Retry` settles it.
+        gave_up = (word for word in ledger if word.tool in PATIENT and word.code == "tool_busy")
+        found["lost_calls"] |= {word.ref: str(word) for word in gave_up if word.ref not in doubted}
         for words in ([final[ref] for ref in refs] for refs in requests):
             if not any(word.ref in doubted or self._stops_its_turn(word, words) for word in words):
                 found["lost_calls"] |= {word.ref: str(word) for word in words if word.status == "skipped"}
@@ -244,8 +247,6 @@ class Evidence:
     def _fate(self, word, final):
         # Every call is valid and allowed, so only an earlier call of its turn may keep one from being tried.
         if final is None or (final.status in ("rejected", "denied", "skipped") and final.code != "earlier_call_failed"):
-            return "lost_calls"
-        if final.tool in PATIENT and final.code == "tool_busy":  # no outage is as long as its `retry_for`
             return "lost_calls"
         if final.status in OPEN or (final.status == "unknown" and self._could_settle(final)):
             return "stuck_calls"

@@ -12,7 +12,7 @@ from executor.engine.process.call import Call
 from executor.engine.process.engine import Engine
 from executor.engine.runtime import faults
 from executor.engine.runtime.batcher import Batcher
-from executor.errors import DatabaseUnavailable, ExecutorError
+from executor.errors import DatabaseUnavailable, ExecutorError, NotFound
 from executor.ledger.calls.scheduling import Delay
 from executor.ledger.calls.transitions import Applied, Transition
 from executor.telemetry.logs import describe_exception, log
@@ -90,6 +90,8 @@ async def put_off(engine: Engine, call: Call, error: ExecutorError) -> None:
     if call.origin.watch:
         call.origin.watch.error = error
         call.origin.watch.wake()
+    elif isinstance(error, NotFound):
+        return  # a reservation can see a call that a failover takes before its submit was answered
     elif call.record.status == Status.PENDING:
         log().error("call_put_off", reference=call.record.ref, **describe_exception(error))
         await engine.writer.delays.submit(Delay(call.record, engine.settings.lease_seconds))
