@@ -48,7 +48,8 @@ def may_pass(error: BaseException) -> bool:
         return not fitness.is_from_stale_sequence(error)
     if state := getattr(error, "sqlstate", None):
         return not state.startswith(_BLAMES_STATEMENT)
-    return isinstance(error, psycopg.OperationalError | psycopg.InterfaceError | sa.exc.TimeoutError)
+    # The driver's own errors have no state. Nor has a reply that was cut off, which is a plain `DatabaseError`.
+    return not isinstance(error, psycopg.DataError | psycopg.ProgrammingError)
 
 
 def translate(error: BaseException, password: str | None) -> ExecutorError:
@@ -81,8 +82,8 @@ def translate(error: BaseException, password: str | None) -> ExecutorError:
         case _ if fitness.is_from_stale_sequence(error):
             return fitness.stale_sequences()
         case _ if not may_pass(error):
-            kind = BadValue if (state or "22").startswith(("22", "54")) else Refused
-            return kind(f"The database refused a statement (SQLSTATE {state}).")
+            kind = BadValue if isinstance(error, psycopg.DataError) or (state or "").startswith("54") else Refused
+            return kind(f"The database refused a statement ({f'SQLSTATE {state}' if state else type(error).__name__}).")
         case _ if state and not state.startswith(("08", "57P")):
             return DatabaseUnavailable(
                 f"The database refused a statement for now ({type(error).__name__}, SQLSTATE {state}). See its log."
